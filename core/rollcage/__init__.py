@@ -1,0 +1,53 @@
+"""Run any agent on any task in any sandbox, record what the model saw and said, and score it.
+
+The names here are what task authors need. Plugin authors also use `rollcage.contracts`, `rollcage.records`,
+`rollcage.errors` and `rollcage.testing`. Every other module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rollcage.plugins.hooks import hookimpl as hookimpl
+    from rollcage.plugins.registry import find as find
+    from rollcage.records import Episode as Episode
+    from rollcage.records import Image as Image
+    from rollcage.records import Message as Message
+    from rollcage.records import Score as Score
+    from rollcage.records import Trace as Trace
+    from rollcage.run.api import aevaluate as aevaluate
+    from rollcage.run.api import evaluate as evaluate
+    from rollcage.store.folder import Run as Run
+    from rollcage.tasks.marks import metric as metric
+    from rollcage.tasks.marks import reward as reward
+    from rollcage.tasks.marks import stop as stop
+    from rollcage.tasks.marks import tool as tool
+    from rollcage.tasks.task import Task as Task
+    from rollcage.tasks.taskset import taskset as taskset
+    from rollcage.tasks.toolset import Toolset as Toolset
+
+# Imported on first use: every plugin imports this module at start-up, and `rollcage --help` should not wait.
+_HOMES = {
+    "plugins.hooks": ["hookimpl"],
+    "plugins.registry": ["find"],
+    "records": ["Episode", "Image", "Message", "Score", "Trace"],
+    "run.api": ["aevaluate", "evaluate"],
+    "store.folder": ["Run"],
+    "tasks.marks": ["metric", "reward", "stop", "tool"],
+    "tasks.task": ["Task"],
+    "tasks.taskset": ["taskset"],
+    "tasks.toolset": ["Toolset"],
+}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(name for names in _HOMES.values() for name in names)
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                value = globals()[name] = getattr(import_module(f"rollcage.{home}"), name)
+                return value
+        raise AttributeError(f"module 'rollcage' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

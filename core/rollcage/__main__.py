@@ -1,0 +1,3 @@
+from rollcage.cli.main import main
+
+raise SystemExit(main())

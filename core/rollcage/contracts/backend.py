@@ -1,0 +1,31 @@
+"""What every backend has: a typed config, capabilities, and a life as long as the run's."""
+
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Settings(BaseModel):
+    """A table of the config. It is written to `run.json`, so it holds a secret's variable, never the secret."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=())
+
+
+class Backend:
+    """A subclass names its config in `Config`, and receives the validated table as `self.config`."""
+
+    Config: ClassVar[type[Settings]] = Settings
+    capabilities: ClassVar[frozenset[str]] = frozenset()
+
+    def __init__(self, config: Any) -> None:
+        """Does no I/O: backends are also built for `--dry-run`."""
+        self.config = config
+
+    def check(self) -> None:
+        """Raise `UsageError` if this machine lacks something, such as a key or a program. Uses no network."""
+
+    async def start(self) -> None:
+        """Acquire what all rollouts share. `close` follows even if this fails or is cancelled."""
+
+    async def close(self) -> None:
+        """Release it."""

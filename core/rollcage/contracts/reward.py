@@ -1,0 +1,15 @@
+"""A reward that config chooses by name, for tasks that are only data."""
+
+from abc import ABC, abstractmethod
+
+from rollcage.contracts.backend import Backend
+from rollcage.records import Score, Trace
+from rollcage.tasks.task import Task
+
+
+class Reward(Backend, ABC):
+    def admit(self, task: Task) -> None:
+        """Raise `UsageError` if this task cannot be scored, before a model call is spent on it."""
+
+    @abstractmethod
+    async def score(self, task: Task, trace: Trace) -> float | Score: ...

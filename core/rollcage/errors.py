@@ -1,0 +1,103 @@
+"""What can go wrong, sorted by who has to act on it."""
+
+import difflib
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from typing import ClassVar, Literal
+
+ErrorKind = Literal["provider", "harness", "sandbox", "tool", "setup", "reward", "env"]
+Fault = Literal["request", "context", "rate_limit", "server", "unreachable", "refused", "account"]
+
+
+class RollcageError(Exception):
+    """An error whose message is complete: it is shown with no traceback."""
+
+
+class UsageError(RollcageError):
+    """Wrong flags, config or input files. The message names the place and the way out."""
+
+
+class RolloutError(RollcageError):
+    """A failure that is not the agent's to answer for, so the rollout gets no reward rather than a zero."""
+
+    kind: ClassVar[ErrorKind]
+
+
+class HarnessError(RolloutError):
+    kind = "harness"
+
+
+class SandboxError(RolloutError):
+    kind = "sandbox"
+
+
+class ToolServerError(RolloutError):
+    """A toolset is broken. An exception inside one call is not this: it goes to the model."""
+
+    kind = "tool"
+
+
+class SetupError(RolloutError):
+    kind = "setup"
+
+
+class RewardError(RolloutError):
+    kind = "reward"
+
+
+class EnvError(RolloutError):
+    kind = "env"
+
+
+class ProviderError(RolloutError):
+    """A model call failed. `fault` decides what happens next:
+
+    request      this request is wrong; it is not sent again
+    context      the prompt is too long; the rollout stops and is scored
+    rate_limit   retried, and every other call to the model waits too
+    server       retried
+    unreachable  retried; then the run stops, unless other calls got through
+    refused      forbidden or not found; the run stops if the model has never answered
+    account      a bad key or no credit; the run stops
+    """
+
+    kind = "provider"
+
+    def __init__(
+        self, message: str, fault: Fault = "server", *, status: int | None = None, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.fault = fault
+        self.status = status
+        self.retry_after = retry_after
+
+
+class Stopped(RollcageError):
+    """The gateway grants no more turns: a limit or a stop condition was met. A harness lets this through."""
+
+
+class Halted(RollcageError):
+    """The whole run is ending, so the episode is cancelled."""
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """The sentence that follows a complaint about an unknown name."""
+    names = sorted(valid)
+    if close := difflib.get_close_matches(name.lower(), names, n=1):
+        return f"Did you mean {close[0]}?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, RollcageError):
+        return str(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def foreign_traceback(error: BaseException) -> str:
+    """The traceback from the first frame outside Rollcage, which is where a user's own code begins."""
+    frame = error.__traceback__
+    while frame and frame.tb_frame.f_code.co_filename.startswith((str(Path(__file__).parent) + "/", "<frozen ")):
+        frame = frame.tb_next
+    return "".join(traceback.format_exception(type(error), error, frame or error.__traceback__)).rstrip()

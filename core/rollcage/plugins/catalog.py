@@ -1,0 +1,24 @@
+"""The first-party plugins: where each lives in the source, and what it offers."""
+
+from typing import NamedTuple
+
+
+class Plugin(NamedTuple):
+    folder: str
+    offers: tuple[str, ...]
+    """As `kind:name`."""
+    siblings: tuple[str, ...] = ()
+    """Other first-party plugins that it depends on."""
+
+
+PLUGINS = {
+    "benchmarks": Plugin("plugins/benchmarks", ("taskset:gsm8k", "taskset:reasoning-gym")),
+    "local-model": Plugin("plugins/local-model", ("provider:local",)),
+}
+
+# Optional dependencies, and the plugin whose extra each is. None stands for the core.
+EXTRAS = {"hf": None, "parquet": None, "reasoning-gym": "benchmarks"}
+
+
+def provider_of(kind: str, name: str) -> str | None:
+    return next((plugin for plugin, about in PLUGINS.items() if f"{kind}:{name}" in about.offers), None)

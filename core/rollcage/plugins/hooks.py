@@ -1,0 +1,85 @@
+"""The hooks. Each only registers names, so that discovery imports nothing heavy.
+
+A hook may gain arguments, and `register` may gain keywords; neither ever loses one.
+"""
+
+from typing import Protocol
+
+import pluggy
+
+hookspec = pluggy.HookspecMarker("rollcage")
+hookimpl = pluggy.HookimplMarker("rollcage")
+
+HOOKS = {
+    "runtime": "rollcage_runtimes",
+    "harness": "rollcage_harnesses",
+    "dialect": "rollcage_dialects",
+    "placement": "rollcage_placements",
+    "taskset": "rollcage_tasksets",
+    "reward": "rollcage_rewards",
+    "provider": "rollcage_providers",
+    "env": "rollcage_envs",
+    "executor": "rollcage_executors",
+    "exporter": "rollcage_exporters",
+    "command": "rollcage_commands",
+}
+
+
+class Register(Protocol):
+    def __call__(self, name: str, target: str, *, summary: str = "") -> None:
+        """`target` is `module:attribute`, imported only when `name` is chosen. `summary` is one line of help."""
+
+
+@hookspec
+def rollcage_runtimes(register: Register) -> None:
+    """Makers of sandboxes."""
+
+
+@hookspec
+def rollcage_harnesses(register: Register) -> None:
+    """Subclasses of `Harness`."""
+
+
+@hookspec
+def rollcage_dialects(register: Register) -> None:
+    """Subclasses of `Dialect`."""
+
+
+@hookspec
+def rollcage_placements(register: Register) -> None:
+    """Places where a toolset can run."""
+
+
+@hookspec
+def rollcage_tasksets(register: Register) -> None:
+    """Functions marked with `@taskset`."""
+
+
+@hookspec
+def rollcage_rewards(register: Register) -> None:
+    """Subclasses of `Reward`."""
+
+
+@hookspec
+def rollcage_providers(register: Register) -> None:
+    """Subclasses of `Provider`. The name is what comes before the slash in a model's name."""
+
+
+@hookspec
+def rollcage_envs(register: Register) -> None:
+    """Subclasses of `Env`."""
+
+
+@hookspec
+def rollcage_executors(register: Register) -> None:
+    """Places where episodes can run."""
+
+
+@hookspec
+def rollcage_exporters(register: Register) -> None:
+    """Subclasses of `Exporter`."""
+
+
+@hookspec
+def rollcage_commands(register: Register) -> None:
+    """Subclasses of `Command`."""

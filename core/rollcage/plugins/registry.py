@@ -1,0 +1,101 @@
+"""Discovery: which backends are installed, and by whom."""
+
+import functools
+import logging
+import pkgutil
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import importlib_metadata
+import pluggy
+
+from rollcage.errors import UsageError, describe, nearest
+from rollcage.plugins import catalog, hooks
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: str
+    name: str
+    target: str
+    distribution: str
+    version: str
+    summary: str = ""
+
+    def load(self) -> Any:
+        try:
+            return pkgutil.resolve_name(self.target)
+        except (Exception, SystemExit) as error:
+            raise UsageError(
+                f"The {self.kind} {self.name} of {self.distribution} failed to load: {describe(error)}"
+            ) from None
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.broken: dict[str, str] = {}
+        """Why each distribution that could not be loaded failed."""
+        self._entries: dict[str, dict[str, list[Entry]]] = {kind: defaultdict(list) for kind in hooks.HOOKS}
+
+    def add(self, plugin: object, distribution: str, version: str) -> None:
+        """Call a plugin's hooks. A manager for each plugin tells whose entries these are, and isolates its faults."""
+        manager = pluggy.PluginManager("rollcage")
+        manager.add_hookspecs(hooks)
+        manager.register(plugin)
+        manager.check_pending()
+        found: list[Entry] = []
+
+        def register(kind: str, name: str, target: str, *, summary: str = "") -> None:
+            if not (isinstance(name, str) and isinstance(target, str)):
+                raise TypeError("register takes a name and a 'module:attribute' string")
+            found.append(Entry(kind, name, target, distribution, version, summary))
+
+        for kind, hook in hooks.HOOKS.items():
+            getattr(manager.hook, hook)(register=functools.partial(register, kind))
+        for entry in found:
+            self._entries[entry.kind][entry.name].append(entry)
+
+    def entries(self, kind: str) -> list[Entry]:
+        return [entry for _, entries in sorted(self._entries[kind].items()) for entry in entries]
+
+    def has(self, kind: str, name: str) -> bool:
+        return name in self._entries[kind]
+
+    def entry(self, kind: str, name: str) -> Entry:
+        match self._entries[kind].get(name):
+            case [entry]:
+                return entry
+            case [*rivals]:
+                owners = " and ".join(entry.distribution for entry in rivals)
+                raise UsageError(f"The {kind} {name} is registered by both {owners}. Uninstall one of them.")
+        raise UsageError(self._why_missing(kind, name))
+
+    def _why_missing(self, kind: str, name: str) -> str:
+        plugin = catalog.provider_of(kind, name)
+        if plugin and (reason := self.broken.get(f"rollcage-{plugin}")):
+            return f"The {kind} {name} comes from rollcage-{plugin}, which failed to load: {reason}"
+        if plugin:
+            return f"The {kind} {name} is not installed. Install it with: rollcage plugins install {plugin}"
+        suspects = "".join(f" It may be in {owner}, which failed to load: {why}" for owner, why in self.broken.items())
+        return f"There is no {kind} named {name}. {nearest(name, self._entries[kind])}{suspects}"
+
+
+@functools.cache
+def installed() -> Registry:
+    registry = Registry()
+    for point in importlib_metadata.entry_points(group="rollcage"):
+        owner, version = (point.dist.name, point.dist.version) if point.dist else (point.name, "")
+        try:
+            registry.add(point.load(), owner, version)
+        except (Exception, SystemExit) as error:
+            registry.broken[owner] = describe(error)
+            log.warning("The plugin %s failed to load: %s", owner, describe(error))
+    return registry
+
+
+def find(kind: str, name: str) -> Any:
+    """The class or taskset that is registered under this name. Raises `UsageError`."""
+    return installed().entry(kind, name).load()

@@ -1,0 +1,36 @@
+"""What Rollcage writes down: messages, model calls, traces and episodes. Plain data, in no provider's format."""
+
+from rollcage.records.call import Finish, Reply, Request, Sampling, Tokens, ToolSpec, Usage
+from rollcage.records.codec import Json, dumps, loads
+from rollcage.records.episode import Episode, Outcome
+from rollcage.records.message import Extra, Image, Message, Opaque, Part, Reasoning, Text, ToolCall
+from rollcage.records.trace import Failure, Node, Phase, Score, Trace, Turn
+
+__all__ = [
+    "Episode",
+    "Extra",
+    "Failure",
+    "Finish",
+    "Image",
+    "Json",
+    "Message",
+    "Node",
+    "Opaque",
+    "Outcome",
+    "Part",
+    "Phase",
+    "Reasoning",
+    "Reply",
+    "Request",
+    "Sampling",
+    "Score",
+    "Text",
+    "Tokens",
+    "ToolCall",
+    "ToolSpec",
+    "Trace",
+    "Turn",
+    "Usage",
+    "dumps",
+    "loads",
+]

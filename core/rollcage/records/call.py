@@ -1,0 +1,92 @@
+"""One call to a model: what is asked, and what comes back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import Field
+
+from rollcage.records.codec import Json
+from rollcage.records.message import Extra, Frozen, Message
+
+Finish = Literal["stop", "tool_calls", "length", "refusal"]
+
+
+class ToolSpec(Frozen):
+    name: str
+    description: str = ""
+    parameters: Json
+    """A JSON Schema."""
+    extra: Extra = None
+
+
+class Sampling(Frozen):
+    """A setting that is left out is the provider's to choose."""
+
+    temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    max_tokens: int | None = Field(default=None, gt=0)
+    stop: list[str] | None = None
+    seed: int | None = None
+    reasoning_effort: str | None = None
+    extra: Json = Field(default_factory=dict)
+    """Sent as they are, at the top level of the request."""
+
+
+class Usage(Frozen):
+    input_tokens: int = 0
+    """Includes those read from the cache and written to it."""
+    output_tokens: int = 0
+    """Includes reasoning."""
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost: float | None = None
+    """In US dollars, where the price is known."""
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        if self is NO_USAGE:
+            return other
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cache_read_tokens=self.cache_read_tokens + other.cache_read_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
+            reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
+            cost=other.cost if self.cost is None else self.cost + (other.cost or 0),
+        )
+
+
+NO_USAGE = Usage()
+
+
+class Tokens(Frozen):
+    """The ids that the engine consumed and produced."""
+
+    prompt_ids: list[int]
+    completion_ids: list[int]
+    logprobs: list[float] | None = None
+
+
+@dataclass(slots=True)
+class Request:
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    sampling: Sampling = field(default=Sampling())
+    notes: list[str] = field(default_factory=list)
+    """A dialect or provider says here what it could not carry over. It goes on the trace."""
+
+
+@dataclass(slots=True)
+class Reply:
+    message: Message
+    finish: Finish = "stop"
+    usage: Usage | None = None
+    model: str | None = None
+    """The model that answered, as the provider names it."""
+    tokens: Tokens | None = None
+    extra: Extra = None

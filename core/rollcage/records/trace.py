@@ -1,0 +1,119 @@
+"""The record of one agent's attempt at one task."""
+
+import math
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from rollcage.errors import ErrorKind
+from rollcage.records.call import NO_USAGE, Finish, Tokens, ToolSpec, Usage
+from rollcage.records.codec import Json
+from rollcage.records.message import Extra, Frozen, Message, ToolCall
+
+Phase = Literal["provision", "setup", "agent", "scoring"]
+
+
+class Node(Frozen):
+    parent: int | None
+    """The node before this one in what the model saw."""
+    message: Message | int
+    """The message, or the earlier node that already holds it."""
+
+
+class Turn(Frozen):
+    """One sample from the model. Its prompt is the path to its node's parent."""
+
+    node: int
+    tools: list[int]
+    """What the model was offered, as positions in the trace's `tools`."""
+    finish: Finish
+    usage: Usage
+    seconds: float
+    model: str | None = None
+    tokens: Tokens | None = None
+    extra: Extra = None
+
+
+class Score(Frozen):
+    """A reward may return this in place of a number, to say why."""
+
+    value: float
+    reason: str | None = None
+    weight: float = 1.0
+
+
+class Failure(Frozen):
+    kind: ErrorKind
+    phase: Phase
+    message: str
+    traceback: str | None = None
+
+
+class Trace(BaseModel):
+    """A graph of messages. A compaction, a sub-agent or a rewritten history is a branch of it."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    agent: str = "agent"
+    nodes: list[Node] = Field(default_factory=list)
+    head: int | None = None
+    """The node at which the conversation stands."""
+    turns: list[Turn] = Field(default_factory=list)
+    tools: list[ToolSpec] = Field(default_factory=list)
+    state: dict[str, Json] = Field(default_factory=dict)
+    """Each toolset's fields, by its name."""
+    stop_reason: str | None = None
+    """`done`, `length`, `refusal`, `context`, `turns`, `tokens`, `time`, `cost`, or a stop condition's name."""
+    rewards: dict[str, Score] = Field(default_factory=dict)
+    metrics: dict[str, float] = Field(default_factory=dict)
+    error: Failure | None = None
+    usage: Usage = NO_USAGE
+    seconds: dict[str, float] = Field(default_factory=dict)
+    """Time in each phase. `model` and `waiting` (for retries and rate limits) are parts of `agent`."""
+    notes: list[str] = Field(default_factory=list)
+
+    @property
+    def reward(self) -> float | None:
+        """The weighted sum of the rewards, once there are any."""
+        if self.error or not self.rewards:
+            return None
+        return math.fsum([score.value * score.weight for score in self.rewards.values()])
+
+    @property
+    def messages(self) -> list[Message]:
+        """The conversation as it stands."""
+        return self.path(self.head)
+
+    @property
+    def last_reply(self) -> str:
+        """The visible text of the model's latest turn."""
+        return self.message(self.turns[-1].node).text if self.turns else ""
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """Every call that the model made, on any branch, in order."""
+        return [call for turn in self.turns for call in self.message(turn.node).tool_calls]
+
+    def branches(self) -> list[list[Message]]:
+        """Every path from a first message to a last one."""
+        parents = {node.parent for node in self.nodes}
+        return [self.path(index) for index in range(len(self.nodes)) if index not in parents]
+
+    def message(self, node: int) -> Message:
+        held = self.nodes[node].message
+        return self.message(held) if isinstance(held, int) else held
+
+    def path(self, node: int | None) -> list[Message]:
+        """The messages that lead to `node`, its own included."""
+        messages = []
+        while node is not None:
+            messages.append(self.message(node))
+            node = self.nodes[node].parent
+        return messages[::-1]
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def spend(self, on: str, seconds: float) -> None:
+        self.seconds[on] = round(self.seconds.get(on, 0.0) + seconds, 6)

@@ -1,0 +1,1 @@
+"""What task authors write: tasks, tasksets, toolsets, and the decorators that mark their functions."""

@@ -1,0 +1,100 @@
+"""The decorators. Each leaves its function as it is, with a mark on it, so it can still be called and tested."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar, overload
+
+F = TypeVar("F", bound=Callable[..., Any])
+Role = Literal["reward", "metric", "stop", "tool"]
+
+_OFFERED = ("trace", "sandbox")
+
+
+@dataclass(frozen=True)
+class Mark:
+    role: Role
+    name: str
+    weight: float = 1.0
+
+
+def mark_of(function: object) -> Mark | None:
+    mark = getattr(function, "__rollcage__", None)
+    return mark if isinstance(mark, Mark) else None
+
+
+@functools.cache
+def marked(cls: type, role: Role) -> dict[str, Mark]:
+    """The marked methods of a class, base classes first. An override keeps the mark of the method that it replaces."""
+    marks = {
+        attribute: mark
+        for base in reversed(cls.__mro__)
+        for attribute, value in vars(base).items()
+        if (mark := mark_of(getattr(value, "__func__", value)))
+    }
+    return {name: mark for name, mark in marks.items() if mark.role == role and callable(getattr(cls, name, None))}
+
+
+@functools.cache
+def wants(cls: type, method: str) -> tuple[str, ...]:
+    """Which of `trace` and `sandbox` a method asks for."""
+    return tuple(name for name in inspect.signature(getattr(cls, method)).parameters if name in _OFFERED)
+
+
+def check_parameters(function: Callable[..., Any], offered: tuple[str, ...] = _OFFERED) -> None:
+    for name, parameter in inspect.signature(function).parameters.items():
+        required = parameter.default is parameter.empty and parameter.kind < parameter.VAR_KEYWORD
+        if required and name not in (*offered, "self", "cls"):
+            raise TypeError(f"{function.__qualname__} asks for {name!r}, but can ask only for {' and '.join(offered)}")
+
+
+def _mark(function: F | None, role: Role, name: str | None, weight: float = 1.0) -> F | Callable[[F], F]:
+    def apply(function: F) -> F:
+        if not callable(function):
+            raise TypeError(f"@{role} takes its options by name, as in @{role}(name=...), not {function!r}")
+        if role != "tool":
+            check_parameters(function)
+        vars(getattr(function, "__func__", function))["__rollcage__"] = Mark(role, name or function.__name__, weight)
+        return function
+
+    return apply if function is None else apply(function)
+
+
+@overload
+def reward(function: F, /) -> F: ...
+@overload
+def reward(*, weight: float = 1.0, name: str | None = None) -> Callable[[F], F]: ...
+def reward(function: F | None = None, /, *, weight: float = 1.0, name: str | None = None) -> F | Callable[[F], F]:
+    """Mark a task's method as a reward. It returns a bool, a finite number or a `Score`."""
+    if not math.isfinite(weight):
+        raise ValueError(f"a reward's weight must be finite, not {weight}")
+    return _mark(function, "reward", name, weight)
+
+
+@overload
+def metric(function: F, /) -> F: ...
+@overload
+def metric(*, name: str | None = None) -> Callable[[F], F]: ...
+def metric(function: F | None = None, /, *, name: str | None = None) -> F | Callable[[F], F]:
+    """Mark a task's method as a number to record beside the reward. It returns None where it does not apply."""
+    return _mark(function, "metric", name)
+
+
+@overload
+def stop(function: F, /) -> F: ...
+@overload
+def stop(*, name: str | None = None) -> Callable[[F], F]: ...
+def stop(function: F | None = None, /, *, name: str | None = None) -> F | Callable[[F], F]:
+    """Mark a task's method as a stop condition. It is asked before every model call but the first."""
+    return _mark(function, "stop", name)
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(*, name: str | None = None) -> Callable[[F], F]: ...
+def tool(function: F | None = None, /, *, name: str | None = None) -> F | Callable[[F], F]:
+    """Mark a function or method as a tool. The model is shown its docstring and its parameters' types."""
+    return _mark(function, "tool", name)

@@ -1,0 +1,77 @@
+"""One problem, with its set-up, tools and rewards."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pydantic_core
+from pydantic import BaseModel, ConfigDict, field_validator
+
+from rollcage.records import Message
+from rollcage.tasks.marks import check_parameters, marked
+from rollcage.tasks.toolset import Toolset
+
+
+class Task(BaseModel):
+    """Subclass it, add fields, and mark methods with `@reward`, `@metric`, `@stop` and `@tool`.
+
+    The names defined here are all that Rollcage will ever reserve. Only the prompts reach the agent.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=(), ser_json_bytes="base64")
+
+    id: str | None = None
+    prompt: str | list[Message]
+    system_prompt: str | None = None
+
+    def tools(self) -> Sequence[Callable[..., Any] | Toolset]:
+        """Functions and toolsets to offer beside the task's own `@tool` methods. Called for each rollout."""
+        return ()
+
+    # Subclasses choose their own parameters and may be async, so the type is left open.
+    def setup(self, *args: Any, **kwargs: Any) -> Any:
+        """Runs before the agent starts. It may ask for `sandbox`."""
+
+    @field_validator("id", mode="before")
+    @classmethod
+    def _number_as_id(cls, value: Any) -> Any:
+        return str(value) if type(value) is int else value
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        if taken := {"tools", "setup"} & set(cls.model_fields):
+            raise TypeError(f"{cls.__name__} cannot have a field named {taken.pop()!r}: that is a method of Task")
+        if cls.setup is not Task.setup:
+            check_parameters(cls.setup, ("sandbox",))
+        names = [mark.name for mark in marked(cls, "reward").values()]
+        if len(set(names)) < len(names):
+            raise TypeError(f"two rewards of {cls.__name__} have the same name")
+
+
+def content_hash(task: Task) -> str:
+    """A hash of the fields that were set. Run folders depend on it, so it must never change."""
+    text = _canonical(task.model_dump(exclude_unset=True))
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _canonical(value: Any) -> str:
+    try:
+        return _encode(value)
+    except TypeError:  # keys that JSON cannot hold or sort
+        return _encode(_text_keys(value))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=_canonical)  # a set's own order differs between processes
+    return pydantic_core.to_jsonable_python(value, bytes_mode="base64")
+
+
+def _text_keys(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_canonical(key): _text_keys(item) for key, item in value.items()}
+    return [_text_keys(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_plain).encode
