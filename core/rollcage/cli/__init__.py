@@ -1,1 +1,12 @@
-"""x"""
+"""The command line. Its commands register through the same hook as a plugin's."""
+
+from rollcage.plugins.hooks import Register, hookimpl
+
+
+@hookimpl
+def rollcage_commands(register: Register) -> None:
+    register("eval", "rollcage.cli.evaluate:Eval", summary="run a taskset on a model, and score it")
+    register("resume", "rollcage.cli.evaluate:Resume", summary="do what a run lacks: missing, errored or cancelled")
+    register("report", "rollcage.cli.results:Report", summary="sum up a run")
+    register("export", "rollcage.cli.results:Export", summary="write a run's episodes in another format")
+    register("plugins", "rollcage.cli.plugins:Plugins", summary="list the installed backends, or install more")

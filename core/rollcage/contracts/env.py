@@ -11,7 +11,8 @@ from rollcage.tasks.task import Task
 
 
 class Rollout(Protocol):
-    trace: Trace
+    @property
+    def trace(self) -> Trace: ...
 
     async def send(self, prompt: str | Sequence[Message]) -> str | None:
         """Give the agent a user's turn. Returns its reply, or None once it has met a limit or a stop condition."""

@@ -1,0 +1,82 @@
+"""Fixtures for every package's tests."""
+
+import json
+import os
+import subprocess
+import sys
+from itertools import count
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import rollcage as rc
+from rollcage.testing import ScriptedModel
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the slow tier")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(scope="session")
+def lacking():
+    """Skips a test for something that this machine lacks. CI has everything, so there it fails."""
+    return lambda reason: (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = Path(os.environ.get("ROLLCAGE_TEST_DATA", "/nowhere"))
+    if not folder.is_dir():
+        pytest.skip("ROLLCAGE_TEST_DATA does not name the folder of public test data")
+    return folder
+
+
+@pytest.fixture
+def evaluate(tmp_path):
+    """Runs tasks against a scripted model. The run comes back with its `episodes` and the model's `calls`."""
+    numbers = count()
+
+    def evaluate(tasks, script, settings=None, **options):
+        options.setdefault("output", tmp_path / f"run-{next(numbers)}")
+        with ScriptedModel(script) as model:
+            run = rc.evaluate(tasks, "scripted", base_url=model.url, set=settings or {}, **options)
+        run.episodes, run.calls = list(run), model.calls
+        return run
+
+    return evaluate
+
+
+class Cli:
+    """The real command, in a process of its own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def start(self, *words, env=None, **options):
+        options = {"cwd": self.folder, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+        command = [Path(sys.executable).with_name("rollcage"), *map(str, words)]
+        inherited = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}
+        return subprocess.Popen(command, env=inherited | (env or {}), **options)
+
+    def __call__(self, *words, **options):
+        with self.start(*words, **options) as process:
+            try:
+                process.out, process.err = process.communicate(timeout=300)
+            finally:
+                process.kill()
+        process.json = json.loads(process.out) if "--json" in words else None
+        return process
+
+
+@pytest.fixture
+def cli(tmp_path):
+    return Cli(tmp_path)

@@ -1,0 +1,1 @@
+"""Tasksets from tables of data, as people really save them."""

@@ -1,0 +1,73 @@
+"""What the dialects share: keeping unknown fields, and making up what a server left out."""
+
+import os
+from collections.abc import Container, Iterator, Mapping
+from typing import Any
+
+from rollcage.contracts import Event
+from rollcage.records import Extra, Json, Request, dumps
+
+
+def keep(dialect: str, fields: Json, known: Container[str]) -> Extra:
+    """The fields that carry something and that Rollcage has no name for."""
+    rest = {key: value for key, value in fields.items() if key not in known and value not in (None, [], {})}
+    return {dialect: rest} if rest else None
+
+
+def kept(dialect: str, extra: Extra) -> Json:
+    return extra.get(dialect, {}) if extra else {}
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{os.urandom(12).hex()}"
+
+
+def as_text(arguments: Any) -> str:
+    """Some servers send a tool's arguments already parsed."""
+    return arguments if isinstance(arguments, str) else "" if arguments is None else dumps(arguments).decode()
+
+
+def count(fields: Json | None, *path: str) -> int:
+    value: Any = fields
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return max(0, int(value or 0))
+
+
+def sampling_fields(request: Request, dialect: str, names: Mapping[str, str]) -> Json:
+    """The settings under the dialect's names for them, where a dot nests. One that it lacks is noted."""
+    fields: Json = {}
+    for setting, value in vars(request.sampling).items():
+        if value is None or setting == "extra":
+            continue
+        if setting not in names:
+            request.notes.append(f"the {dialect} dialect has no {setting}, so it was not sent")
+            continue
+        outer, _, inner = names[setting].partition(".")
+        fields[outer] = {inner: value} if inner else value
+    for key, value in request.sampling.extra.items():
+        fields[key] = fields[key] | value if isinstance(fields.get(key), dict) and isinstance(value, dict) else value
+    return fields
+
+
+def sampling_settings(body: Json, names: Mapping[str, str]) -> Json:
+    """The reverse of `sampling_fields`."""
+    settings = {}
+    for setting, name in names.items():
+        outer, _, inner = name.partition(".")
+        if (value := (body.get(outer) or {}).get(inner) if inner else body.get(outer)) is not None:
+            settings[setting] = [value] if setting == "stop" and isinstance(value, str) else value
+    return settings
+
+
+def event(kind: str, **fields: Any) -> Event:
+    return Event(kind, dumps({"type": kind, **fields}).decode())
+
+
+def pieces(text: str, size: int = 24) -> Iterator[str]:
+    return (text[start : start + size] for start in range(0, len(text), size))
+
+
+def openai_error(status: int, message: str) -> Json:
+    kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
+    return {"error": {"message": message, "type": kind, "param": None, "code": str(status)}}

@@ -1,0 +1,47 @@
+"""The `[model]` table of a model behind HTTP. It is stored with the run, so it refuses to hold a secret."""
+
+import re
+from urllib.parse import parse_qsl, urlsplit
+
+from pydantic import Field, field_validator
+
+from rollcage.contracts import ModelSettings
+
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+_SENSITIVE = re.compile(r"key|token|secret|auth|password|cookie|^sig", re.IGNORECASE)
+
+
+class HttpSettings(ModelSettings):
+    base_url: str | None = None
+    dialect: str | None = None
+    api_key_env: str | None = None
+    stream: bool | None = None
+    headers: dict[str, str] = Field(default_factory=dict)
+    """`${NAME}` in a value stands for that variable."""
+
+    @field_validator("base_url")
+    @classmethod
+    def _plain_url(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url.strip())
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("should be an address such as http://localhost:8000/v1.")
+        if parts.username or parts.password or any(_SENSITIVE.search(name) for name, _ in parse_qsl(parts.query)):
+            raise ValueError("must hold no credentials. Put the key in a variable, and name that with --api-key-env.")
+        return url.strip()
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _variable_name(cls, name: str | None) -> str | None:
+        if name is not None and not (re.fullmatch(r"[A-Za-z_]\w*", name) and (name.isupper() or len(name) < 32)):
+            raise ValueError("takes the name of a variable, such as OPENAI_API_KEY, and not the key itself.")
+        return name
+
+    @field_validator("headers")
+    @classmethod
+    def _no_literal_secrets(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name, value in headers.items():
+            if _SENSITIVE.search(name) and not VARIABLE.search(value):
+                raise ValueError(f"{name} must take its secret from a variable, written as ${{NAME}}.")
+        return headers

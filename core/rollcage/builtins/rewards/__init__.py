@@ -1,0 +1,1 @@
+"""Rewards that compare the last reply with a task's `answer` field."""

@@ -1,0 +1,142 @@
+"""`rollcage eval` and `rollcage resume`."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+import signal
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+from rollcage.cli import live
+from rollcage.cli.summary import present
+from rollcage.cli.terminal import print_json, safe, stdout_reserved
+from rollcage.config import sources
+from rollcage.contracts import Command
+from rollcage.errors import UsageError
+from rollcage.records import Json
+from rollcage.run import destination
+from rollcage.run.plan import Plan
+from rollcage.run.runner import Runner
+from rollcage.store.folder import Run
+
+log = logging.getLogger(__name__)
+
+
+class Eval(Command):
+    """Run a taskset on a model, and score it."""
+
+    def configure(self, parser: ArgumentParser) -> None:
+        add = parser.add_argument
+        add("taskset", nargs="?", help="a .py file (FILE.py:NAME picks one), a data file, or an installed name")
+        add("-m", "--model", help="PROVIDER/NAME, or local; with --base-url the name is sent as typed")
+        add("--base-url", metavar="URL", help="any server that speaks one of the dialects")
+        add("--dialect", metavar="NAME", help="chat, responses or anthropic")
+        add("--api-key-env", metavar="NAME", help="the variable that holds the key")
+        add("--harness", metavar="NAME", help="the program that the model runs in (default: chat)")
+        add("--reward", metavar="NAME", help="score with this reward (default for a data file: exact)")
+        add("-n", "--tasks", dest="n", type=int, metavar="TASKS", help="play only this many tasks")
+        add("-r", "--rollouts", type=int, metavar="COUNT", help="rollouts for each task (default: 1)")
+        add("--shuffle", type=int, metavar="SEED", help="shuffle the tasks, before -n")
+        add("-o", "--output", metavar="DIR", help="the run folder (default: a new one in runs/)")
+        add("--config", type=Path, metavar="FILE", help="a TOML file, which flags override")
+        add("--dry-run", action="store_true", help="check the config and the tasks, and call no model")
+        _add_shared_options(parser)
+
+    def run(self, arguments: Namespace) -> int:
+        tables = sources.read_file(arguments.config) if arguments.config else {}
+        named = {"taskset.id": arguments.taskset} if arguments.taskset else {}
+        tables = sources.override(tables, named | _values(arguments))
+        if arguments.dry_run:
+            return _dry_run(tables, as_json=arguments.json)
+        return _evaluate(lambda: Runner(Plan(tables)), as_json=arguments.json)
+
+
+class Resume(Command):
+    """Play the episodes of a run that are missing, errored or cancelled, and nothing else."""
+
+    def configure(self, parser: ArgumentParser) -> None:
+        parser.add_argument("folder", type=Path, metavar="DIR")
+        _add_shared_options(parser)
+
+    def run(self, arguments: Namespace) -> int:
+        run = Run(arguments.folder)
+        tables = destination.resumed_tables(run, _values(arguments))
+        if not tables.get("taskset", {}).get("id"):
+            raise UsageError(f"The tasks of {run.path} came from Python. Repeat that call with resume=True.")
+        folder, home = run.path, Path(run.manifest.directory)
+        if home.is_dir() and not home.samefile("."):  # the config's relative paths start there
+            folder = folder.absolute()
+            os.chdir(home)
+        return _evaluate(lambda: Runner(Plan(tables), resume=folder), as_json=arguments.json)
+
+
+def _add_shared_options(parser: ArgumentParser) -> None:
+    parser.add_argument("-c", "--concurrency", type=int, metavar="COUNT", help="episodes at once (default: 32)")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="any key of the config")
+    parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+
+
+def _values(arguments: Namespace) -> Json:
+    return sources.shorthands(vars(arguments)) | dict(map(sources.assignment, arguments.set))
+
+
+def _evaluate(prepare: Callable[[], Runner], *, as_json: bool) -> int:
+    status = None
+    with stdout_reserved():
+        runner = prepare()
+        model = runner.plan.worker.backends.provider.config.name
+        print(safe(f"Running {runner.plan.source.origin} on {model}"), file=sys.stderr)
+        try:
+            asyncio.run(_supervise(runner))
+        except asyncio.CancelledError:
+            status = 130
+        except UsageError as error:
+            if not runner.folder:
+                raise
+            log.error("%s", error)
+            status = 2
+    earned = present(Run(runner.folder), as_json=as_json, stopped=runner.stopped) if runner.folder else 1
+    return status or earned
+
+
+async def _supervise(runner: Runner) -> None:
+    running = asyncio.create_task(runner.run())
+    showing = asyncio.create_task(live.show(runner))
+
+    def interrupt() -> None:
+        if running.cancelling():
+            os._exit(130)  # every finished episode is already on disk
+        print("\nStopping. Interrupt again to quit at once.", file=sys.stderr)
+        running.cancel()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, interrupt)
+    try:
+        await running
+    finally:
+        showing.cancel()
+        await asyncio.wait([showing])
+
+
+def _dry_run(tables: Json, *, as_json: bool) -> int:
+    with stdout_reserved():
+        plan = Plan(tables)
+        with contextlib.closing(plan.feed()) as feed:
+            asyncio.run(feed.look_ahead())
+        try:
+            plan.worker.check()
+        except UsageError as error:
+            log.warning("A real run would be refused here: %s", error)
+    tasks = feed.drawn if feed.ended else plan.size
+    if as_json:
+        print_json({"taskset": plan.source.origin, "tasks": tasks, "config": plan.resolved()})
+    else:
+        print(safe(f"# {plan.source.origin}: {tasks or f'at least {feed.drawn}'} tasks"))
+        for key, value in sources.leaves(plan.resolved()):
+            if value is not None:
+                print(f"{key} = {json.dumps(value)}")
+    return 0

@@ -1,0 +1,53 @@
+"""`rollcage`: picks the command, and turns its outcome into an exit status."""
+
+import argparse
+import json
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+import importlib_metadata
+
+from rollcage.cli.terminal import Warnings, safe
+from rollcage.errors import RollcageError, UsageError
+from rollcage.plugins.registry import installed
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    logger = logging.getLogger("rollcage")
+    logger.handlers, logger.propagate = [Warnings()], False
+    try:
+        return _run(words)
+    except RollcageError as error:
+        print(f"error: {safe(str(error))}", file=sys.stderr)
+        if "--json" in words:
+            print(json.dumps({"error": str(error)}))
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as in `rollcage plugins | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 141
+
+
+def _run(words: list[str]) -> int:
+    if words and not words[0].startswith("-"):
+        name, *rest = words
+        command = installed().entry("command", name).load()()
+        parser = argparse.ArgumentParser(f"rollcage {name}", description=command.__doc__, allow_abbrev=False)
+        command.configure(parser)
+        return int(command.run(parser.parse_intermixed_args(rest)))
+    commands = "\n".join(f"  {entry.name:10}{entry.summary}" for entry in installed().entries("command"))
+    parser = argparse.ArgumentParser(
+        "rollcage",
+        usage="rollcage COMMAND [ARGUMENTS]",
+        description=f"Run any agent on any task, and score it.\n\ncommands:\n{commands}",
+        epilog="For a command's own options: rollcage COMMAND --help",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"rollcage {importlib_metadata.version('rollcage')}")
+    parser.parse_args(words)
+    parser.print_help(sys.stderr)
+    return 2

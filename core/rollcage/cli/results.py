@@ -1,0 +1,67 @@
+"""`rollcage report` and `rollcage export`."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from rollcage.cli.summary import present
+from rollcage.cli.terminal import print_json, safe
+from rollcage.config import sources
+from rollcage.config.backends import build
+from rollcage.contracts import Command, Exporter
+from rollcage.errors import UsageError
+from rollcage.store.folder import EPISODES, MANIFEST, Run
+
+
+class Report(Command):
+    """Sum up a run, finished or not."""
+
+    def configure(self, parser: ArgumentParser) -> None:
+        parser.add_argument("folder", type=Path, metavar="DIR")
+        parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+
+    def run(self, arguments: Namespace) -> int:
+        return present(Run(arguments.folder), as_json=arguments.json)
+
+
+class Export(Command):
+    """Write a run's episodes in another format."""
+
+    def configure(self, parser: ArgumentParser) -> None:
+        parser.add_argument("folder", type=Path, metavar="DIR")
+        parser.add_argument("--format", default="csv", metavar="NAME", help="an installed exporter (default: csv)")
+        parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: a file in the run folder")
+        parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="an exporter's setting")
+        parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+
+    def run(self, arguments: Namespace) -> int:
+        run = Run(arguments.folder)
+        settings = sources.override({}, dict(map(sources.assignment, arguments.set)))
+        exporter = build(Exporter, arguments.format, settings, "")
+        exporter.check()
+        path: Path = arguments.output or run.path / f"export{exporter.suffix}"
+        if path.resolve() in [(run.path / name).resolve() for name in (MANIFEST, EPISODES)]:
+            raise UsageError(f"{path} is the run's own record. Choose another file with -o.")
+        try:
+            _write(exporter, run, path)
+        except OSError as error:
+            raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+        if arguments.json:
+            print_json({"path": str(path), "episodes": run.summary.episodes})
+        else:
+            print(safe(f"Wrote {run.summary.episodes:,} episodes to {path}"), file=sys.stderr)
+        return 0
+
+
+def _write(exporter: Exporter, run: Run, path: Path) -> None:
+    """A failed export leaves an earlier file as it was."""
+    if path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout
+        exporter.export(run, path)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".new-{path.name}")
+    try:
+        exporter.export(run, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

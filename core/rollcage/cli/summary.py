@@ -1,0 +1,59 @@
+"""The table at the end of a run."""
+
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.text import Text
+
+from rollcage.cli import figures
+from rollcage.cli.terminal import command, print_json, safe
+from rollcage.store.folder import Run
+from rollcage.store.summary import Summary
+
+_STYLES = {"mean reward": "bold", "errors": "red", "stopped": "yellow", "resume": "cyan"}
+
+
+def present(run: Run, *, as_json: bool, stopped: str | None = None) -> int:
+    """Print the run's summary, and return the exit status that it earns."""
+    summary, stopped = run.summary, stopped or run.manifest.stopped
+    if as_json:
+        print_json({"run": str(run.path), **summary.model_dump(mode="json"), "stopped": stopped})
+    rows = [] if as_json else list(_results(summary))
+    rows += _troubles(run, stopped)
+    # Lines are never wrapped, so that a path or a command can be copied.
+    console = Console(stderr=as_json, soft_wrap=True, highlight=False)
+    width = max((len(name) for name, _ in rows), default=0) + 2
+    for name, value in rows:
+        lines = safe(value).replace("\n", "\n" + " " * width)
+        console.print(Text.assemble((safe(name).ljust(width), "dim"), (lines, _STYLES.get(name, ""))))
+    return 0 if summary.complete else 1
+
+
+def _results(summary: Summary) -> Iterator[tuple[str, str]]:
+    if summary.mean_reward is not None:
+        spread = "" if summary.stderr is None else f" ± {summary.stderr:.3f} (standard error, {summary.tasks:,} tasks)"
+        yield "mean reward", f"{summary.mean_reward:.3f}{spread}"
+        if summary.errors:
+            yield "errors as 0", f"{summary.mean_with_errors:.3f}"
+        yield "pass@k", "  ".join(f"@{k} {rate:.3f}" for k, rate in summary.pass_at.items())
+    for name, mean in [*(summary.rewards.items() if len(summary.rewards) > 1 else ()), *summary.metrics.items()]:
+        yield f"  {name}", f"{mean:,.3f}"
+    statuses = {"errored": summary.errors, "cancelled": summary.cancelled, "not started": summary.missing}
+    yield "episodes", figures.counts({"scored": summary.scored} | {name: n for name, n in statuses.items() if n})
+    if set(summary.stop_reasons) - {"done"}:
+        yield "stop reasons", figures.counts(summary.stop_reasons)
+    yield "tokens", figures.spending(summary.usage)
+    yield "time each", figures.time_split(summary.seconds, summary.episodes)
+
+
+def _troubles(run: Run, stopped: str | None) -> Iterator[tuple[str, str]]:
+    summary = run.summary
+    for error in summary.first_errors:
+        detail = f"\n{error.traceback}" if error.traceback else ""
+        said = "" if stopped == error.message else f", the first: {error.message[:1000]}{detail}"
+        yield "errors", f"{summary.errors_by_kind[error.kind]:,} {error.kind}{said}"
+    if stopped and not summary.complete:
+        yield "stopped", stopped
+    yield "run", str(run.path)
+    if not summary.complete and run.manifest.config.get("taskset", {}).get("id"):
+        yield "resume", command("resume", run.path)

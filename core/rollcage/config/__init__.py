@@ -1,0 +1,1 @@
+"""A run's config: its tables, where they come from, and how they are checked."""

@@ -1,0 +1,67 @@
+"""The tables of a config. Those that choose a backend stay open here, and the backend's own config checks them."""
+
+from pathlib import Path
+
+from pydantic import ConfigDict, Field
+
+from rollcage.contracts import Settings
+from rollcage.records import Json, Sampling
+
+
+class Choice(Settings):
+    model_config = ConfigDict(extra="allow")
+
+    type: str
+
+    @property
+    def settings(self) -> Json:
+        return self.model_extra or {}
+
+
+class Limits(Settings):
+    """For each rollout. An agent that meets one is stopped and scored."""
+
+    turns: int = Field(default=500, gt=0)
+    tokens: int | None = Field(default=None, gt=0)
+    seconds: float | None = Field(default=None, gt=0)
+    cost: float | None = Field(default=None, gt=0)
+
+
+class Budget(Settings):
+    """For the whole run, resumes included. An episode that it cuts short is cancelled."""
+
+    tokens: int | None = Field(default=None, gt=0)
+    seconds: float | None = Field(default=None, gt=0)
+    cost: float | None = Field(default=None, gt=0)
+
+
+class Deadlines(Settings):
+    """Seconds that each step outside the model may take."""
+
+    setup: float = Field(default=1800, gt=0)
+    tool: float = Field(default=1800, gt=0)
+    scoring: float = Field(default=1800, gt=0)
+
+
+class RunSettings(Settings):
+    tasks: int | None = Field(default=None, gt=0)
+    rollouts: int = Field(default=1, gt=0)
+    concurrency: int = Field(default=32, gt=0)
+    shuffle: int | None = Field(default=None, strict=True)
+    """The seed. Without one, tasks keep their order."""
+    passing: float = 1.0
+    """The reward that counts as a pass in pass@k."""
+    output: Path | None = None
+
+
+class Config(Settings):
+    taskset: Json = Field(default_factory=dict)
+    model: Json = Field(default_factory=dict)
+    sampling: Sampling = Sampling()
+    harness: Choice = Choice(type="chat")
+    env: Choice = Choice(type="single")
+    reward: Choice | None = None
+    limits: Limits = Limits()
+    budget: Budget = Budget()
+    deadlines: Deadlines = Deadlines()
+    run: RunSettings = RunSettings()

@@ -1,0 +1,93 @@
+"""Where settings come from: a TOML file, then flags and `--set` on top."""
+
+import codecs
+import copy
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rollcage.config.validation import Typed
+from rollcage.errors import UsageError
+from rollcage.records import Json
+
+MAX_BYTES = 1 << 20
+
+# The short names of flags and of `evaluate`'s arguments.
+SHORTHANDS = {
+    "model": "model.name",
+    "base_url": "model.base_url",
+    "dialect": "model.dialect",
+    "api_key_env": "model.api_key_env",
+    "harness": "harness.type",
+    "reward": "reward.type",
+    "n": "run.tasks",
+    "rollouts": "run.rollouts",
+    "concurrency": "run.concurrency",
+    "shuffle": "run.shuffle",
+    "output": "run.output",
+}
+
+
+def read_file(path: Path) -> Json:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{path} is over 1 MiB, the limit for a config file.")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+        tables = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    return _anchor_taskset(tables, path.parent)
+
+
+def _anchor_taskset(tables: Json, folder: Path) -> Json:
+    """A config that names a file beside it works from any folder."""
+    match tables:
+        case {"taskset": {"id": str(name)}} if (file := folder / name.partition(":")[0]).suffix and file.is_file():
+            tables["taskset"]["id"] = str(folder / name)
+    return tables
+
+
+def assignment(text: str) -> tuple[str, Typed]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise UsageError(f"--set takes KEY=VALUE, as in sampling.temperature=0.7, not {text!r}.")
+    return key.strip(), Typed(value)
+
+
+def override(tables: Mapping[str, Any], values: Mapping[str, Any]) -> Json:
+    """A copy of `tables` with a value set at each dotted key."""
+    result = copy.deepcopy(dict(tables))
+    for key, value in values.items():
+        *path, last = key.split(".")
+        table = result
+        for depth, name in enumerate(path, 1):
+            if table.get(name) is None:
+                table[name] = {}
+            table = table[name]
+            if not isinstance(table, dict):
+                raise UsageError(f"Cannot set {key}: {'.'.join(path[:depth])} is {table!r}, not a table.")
+        table[last] = value
+    return result
+
+
+def shorthands(given: Mapping[str, Any]) -> Json:
+    return {key: given[name] for name, key in SHORTHANDS.items() if given.get(name) is not None}
+
+
+def leaves(table: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value, with its dotted key."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

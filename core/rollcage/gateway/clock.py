@@ -1,0 +1,57 @@
+"""The agent's clock, which stands still while the agent waits through no fault of its own."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+
+class Clock:
+    def __init__(self, limit: float | None) -> None:
+        self.expired = False
+        self._left = limit
+        self._timeout: asyncio.Timeout | None = None
+        self._since: float | None = None
+        self._pauses = 0
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """When time is up, the block is cancelled and left quietly, and `expired` is set."""
+        if self._left is None:
+            yield
+            return
+        timeout = asyncio.timeout(None)
+        try:
+            async with timeout:
+                self._timeout = timeout
+                self._settle()
+                try:
+                    yield
+                finally:
+                    self._timeout = None
+                    self._settle()
+        except TimeoutError:
+            if not timeout.expired():
+                raise
+        self.expired = timeout.expired()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._pauses += 1
+        self._settle()
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            self._settle()
+
+    def _settle(self) -> None:
+        """Charge the time that has run, then start or stop to match the present state."""
+        if self._left is None:
+            return
+        now = time.monotonic()
+        if self._since is not None:
+            self._left -= now - self._since
+        self._since = now if self._timeout and not self._pauses else None
+        if self._timeout and not self._timeout.expired():
+            self._timeout.reschedule(None if self._pauses else asyncio.get_running_loop().time() + self._left)

@@ -1,0 +1,115 @@
+"""One rollout's door to the model."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+
+from rollcage.config.schema import Limits
+from rollcage.errors import Halted, ProviderError, RolloutError, Stopped
+from rollcage.gateway.clock import Clock
+from rollcage.gateway.graph import Graph
+from rollcage.gateway.upstream import Upstream
+from rollcage.records import Reply, Request, Sampling, ToolSpec, Trace, Turn
+
+
+class Gateway:
+    def __init__(
+        self,
+        trace: Trace,
+        upstream: Upstream,
+        sampling: Sampling,
+        limits: Limits,
+        stop_condition: Callable[[], Awaitable[str | None]],
+    ) -> None:
+        self.clock = Clock(limits.seconds)
+        self.stopped: str | None = None
+        """Why no more turns are granted."""
+        self.failure: RolloutError | Halted | None = None
+        """How the latest call failed. Agents report such a call as a success, so this record is the one to trust."""
+        self._trace = trace
+        self._graph = Graph(trace)
+        self._upstream = upstream
+        self._sampling = sampling
+        self._limits = limits
+        self._stop_condition = stop_condition
+
+    async def turn(self, request: Request) -> Reply:
+        """Call the model. The turn is on the trace before the reply is returned."""
+        messages = tuple(request.messages)
+        self._graph.place(messages)
+        request = Request(messages, request.tools, self._settle(request.sampling), request.notes)
+        try:
+            await self._admit()
+            began = time.monotonic() - self._trace.seconds.get("waiting", 0)
+            try:
+                reply, usage = await self._upstream.complete(request, self._wait)
+            finally:
+                seconds = max(0.0, time.monotonic() - self._trace.seconds.get("waiting", 0) - began)
+                self._trace.spend("model", seconds)
+        except (RolloutError, Halted) as error:
+            self.failure = error
+            raise
+        finally:
+            for note in request.notes:
+                self._trace.note(note)
+        self.failure = None
+        self._trace.usage += usage
+        self._trace.turns.append(
+            Turn(
+                node=self._graph.reply(messages, reply.message),
+                tools=self._offered(request.tools),
+                finish=reply.finish,
+                usage=usage,
+                seconds=round(seconds, 6),
+                model=reply.model,
+                tokens=reply.tokens,
+                extra=reply.extra,
+            )
+        )
+        return reply
+
+    def verdict(self) -> str | None:
+        """Once the agent has returned: why it was stopped, if it was. Raises the failure of its last call."""
+        if self.clock.expired:
+            self.stopped = "time"
+        elif isinstance(self.failure, ProviderError) and self.failure.fault == "context":
+            self._trace.note(str(self.failure))
+            self.stopped = "context"
+        elif self.failure:
+            raise self.failure
+        return self.stopped
+
+    async def _admit(self) -> None:
+        if not self.stopped and self._trace.turns:
+            self.stopped = await self._stop_condition() or self._limit_met()
+        if self.stopped:
+            raise Stopped(self.stopped)
+
+    def _limit_met(self) -> str | None:
+        limits, usage = self._limits, self._trace.usage
+        if len(self._trace.turns) >= limits.turns:
+            return "turns"
+        if limits.tokens and usage.tokens >= limits.tokens:
+            return "tokens"
+        if limits.cost and (usage.cost or 0) >= limits.cost:
+            return "cost"
+        return None
+
+    def _settle(self, asked: Sampling) -> Sampling:
+        """The run's settings win over the agent's."""
+        if not asked.model_fields_set:
+            return self._sampling
+        fixed = self._sampling.model_dump(exclude_none=True)
+        return asked.model_copy(update=fixed | {"extra": asked.extra | self._sampling.extra})
+
+    def _offered(self, tools: Sequence[ToolSpec]) -> list[int]:
+        known = self._trace.tools
+        if list(tools) == known:
+            return list(range(len(known)))
+        known.extend(tool for tool in tools if tool not in known)
+        return [known.index(tool) for tool in tools]
+
+    async def _wait(self, seconds: float) -> None:
+        with self.clock.paused():
+            await asyncio.sleep(seconds)
+        self._trace.spend("waiting", seconds)

@@ -1,0 +1,67 @@
+"""Placing conversations in a trace's graph, so that each message is held once."""
+
+import json
+from collections.abc import Hashable, Sequence
+
+from rollcage.records import Message, Node, Part, Trace, loads
+
+
+class Graph:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._holders: dict[Hashable, int] = {}
+        self._children: dict[tuple[int | None, int], int] = {}
+        self._path: list[tuple[Message, int]] = []
+
+    def place(self, messages: Sequence[Message]) -> int | None:
+        """Add what is new in this conversation, make it the head, and return its last node."""
+        # A harness in this process sends the very same objects again, which spares comparing them.
+        shared = 0
+        for (known, _), message in zip(self._path, messages, strict=False):
+            if known is not message:
+                break
+            shared += 1
+        del self._path[shared:]
+        for message in messages[shared:]:
+            self._extend(message, sampled=False)
+        self._trace.head = self._path[-1][1] if self._path else None
+        return self._trace.head
+
+    def reply(self, prompt: Sequence[Message], message: Message) -> int:
+        self.place(prompt)  # again, as other calls may have moved the head meanwhile
+        self._trace.head = self._extend(message, sampled=True)
+        return self._trace.head
+
+    def _extend(self, message: Message, *, sampled: bool) -> int:
+        nodes = self._trace.nodes
+        parent = self._path[-1][1] if self._path else None
+        key = identity(message)
+        holder = self._holders.setdefault(key, len(nodes))
+        if sampled and holder < len(nodes) and nodes[holder].message != message:
+            holder = len(nodes)  # a sample is kept exactly, even where it differs only in its provider's fields
+            node = self._children[parent, self._holders[key]] = len(nodes)
+        else:
+            node = self._children.setdefault((parent, holder), len(nodes))
+        if node == len(nodes):
+            nodes.append(Node(parent=parent, message=message if holder == node else holder))
+        self._path.append((message, node))
+        return node
+
+
+def identity(message: Message) -> Hashable:
+    """What makes two messages the same, whichever way an agent spells them when it sends its history back."""
+    parts = [_identity(part) for part in message.content if part.type not in ("text", "reasoning")]
+    thoughts = sorted([part.text for part in message.content if part.type == "reasoning"])
+    return message.role, message.text, message.tool_call_id, message.is_error, tuple(parts), tuple(thoughts)
+
+
+def _identity(part: Part) -> Hashable:
+    if part.type == "tool_call":
+        try:
+            return part.id, part.name, _sorted_json(loads(part.arguments))
+        except ValueError:
+            return part.id, part.name, part.arguments
+    return part.url if part.type == "image" else _sorted_json(part.model_dump())
+
+
+_sorted_json = json.JSONEncoder(sort_keys=True).encode

@@ -1,0 +1,125 @@
+"""What all rollouts share about a model: retries, the back-off, the run's budget, and the decision to give up."""
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable, Callable
+
+from rollcage.config.schema import Budget
+from rollcage.contracts import Price, Provider
+from rollcage.errors import Halted, ProviderError, describe
+from rollcage.gateway.secrets import Redactor
+from rollcage.records import Reply, Request, Usage
+
+FIRST_WAIT = {"rate_limit": 2.0, "server": 0.5, "unreachable": 0.5}  # seconds; the faults that are retried
+LONGEST_BACKOFF = 30.0
+LONGEST_RETRY_AFTER = 600.0
+COLD_TRIES = 3  # before giving up on a model that has never answered
+
+_random = random.SystemRandom()  # drawing from the global generator would disturb users' seeded tasks
+
+
+class Upstream:
+    def __init__(self, provider: Provider, budget: Budget) -> None:
+        self.provider = provider
+        self.redact = Redactor(provider.secrets())
+        self.spent = Usage()
+        self.broken: str | None = None
+        """Why no further call can succeed."""
+        self._budget = budget
+        self._answers = 0
+        self._refusals = 0
+        self._quiet_until = 0.0
+
+    @property
+    def exhausted(self) -> str | None:
+        """The part of the budget that is spent."""
+        if self._budget.tokens and self.spent.tokens >= self._budget.tokens:
+            return "tokens"
+        if self._budget.cost and (self.spent.cost or 0) >= self._budget.cost:
+            return "cost"
+        return None
+
+    async def complete(self, request: Request, wait: Callable[[float], Awaitable[None]]) -> tuple[Reply, Usage]:
+        """Call the model until it answers or the tries run out. `wait` does the sleeping in between."""
+        answers, tries = self._answers, 0
+        while True:
+            while (quiet := self._quiet_until - time.monotonic()) > 0:
+                await wait(quiet + _random.uniform(0, min(quiet, 4) / 4))
+            if reason := self.broken or self.exhausted:
+                raise Halted(reason)
+            try:
+                reply = await self._try(request)
+            except ProviderError as error:
+                tries += 1
+                error.args = (self.redact(str(error)),)
+                delay = self._delay(error, tries)
+                if delay is None:
+                    self._give_up(error, tries, alone=answers == self._answers)
+                    raise
+                if error.fault == "rate_limit":
+                    self._quiet_until = max(self._quiet_until, time.monotonic() + delay)
+                else:
+                    await wait(delay)
+            else:
+                usage = _priced(reply.usage or _estimate(request, reply), self.provider.config.price)
+                self._answers += 1
+                self.spent += usage
+                return reply, usage
+
+    async def _try(self, request: Request) -> Reply:
+        seconds = self.provider.config.timeout
+        try:
+            async with asyncio.timeout(seconds):
+                return await self.provider.complete(request)
+        except ProviderError:
+            raise
+        except TimeoutError:
+            raise ProviderError(f"no reply within {seconds:g} s (model.timeout)") from None
+        except Exception as error:
+            raise ProviderError(describe(error), "request") from error
+
+    def _delay(self, error: ProviderError, tries: int) -> float | None:
+        """How long to wait before the next try, or None if there is to be none."""
+        if error.fault not in FIRST_WAIT or tries > self.provider.config.retries:
+            return None
+        if error.fault == "unreachable" and not self._answers and tries >= COLD_TRIES:
+            return None
+        if error.retry_after is not None:
+            return error.retry_after if error.retry_after <= LONGEST_RETRY_AFTER else None
+        return min(FIRST_WAIT[error.fault] * 2.0 ** (tries - 1), LONGEST_BACKOFF) * _random.uniform(0.5, 1)
+
+    def _give_up(self, error: ProviderError, tries: int, *, alone: bool) -> None:
+        """`alone` says that no other call was answered while this one was being tried."""
+        if tries > 1:
+            error.args = (f"{error} (after {tries} tries)",)
+        self._refusals += error.fault == "refused"
+        if (
+            error.fault == "account"
+            or (error.fault == "unreachable" and alone)
+            or (error.fault == "refused" and not self._answers and self._refusals >= COLD_TRIES)
+            or (error.fault == "rate_limit" and (error.retry_after or 0) > LONGEST_RETRY_AFTER)
+        ):
+            self.broken = self.broken or str(error)
+
+
+def _estimate(request: Request, reply: Reply) -> Usage:
+    """Without a count, a limit on tokens would never bind."""
+    request.notes.append("the provider reported no usage, so tokens are estimated at four characters each")
+    read, written = (
+        sum(len(m.text) + len(m.reasoning) + sum(len(call.arguments) for call in m.tool_calls) for m in messages)
+        for messages in (request.messages, [reply.message])
+    )
+    return Usage(input_tokens=read // 4 + 1, output_tokens=written // 4 + 1)
+
+
+def _priced(usage: Usage, price: Price | None) -> Usage:
+    if price is None:
+        return usage
+    dollars = (
+        (usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens) * price.input
+        + usage.cache_read_tokens * (price.input if price.cache_read is None else price.cache_read)
+        + usage.cache_write_tokens * (price.input if price.cache_write is None else price.cache_write)
+        + usage.output_tokens * price.output
+    )
+    return usage.model_copy(update={"cost": dollars / 1e6})

@@ -1,0 +1,1 @@
+"""Playing an episode: the env, its agents' rollouts, and their scoring."""

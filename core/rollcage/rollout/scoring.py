@@ -1,0 +1,68 @@
+"""Asking a task's rewards, metrics and stop conditions."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from rollcage.concurrency import call
+from rollcage.contracts import Reward
+from rollcage.errors import RewardError
+from rollcage.records import Score, Trace
+from rollcage.rollout.stage import blame
+from rollcage.tasks.marks import Mark, marked, wants
+from rollcage.tasks.task import Task
+
+
+class Scorer:
+    def __init__(self, task: Task, trace: Trace, offered: Mapping[str, object]) -> None:
+        """`offered` is what the task's methods can ask for by name."""
+        self._task = task
+        self._trace = trace
+        self._offered = offered
+        self.has_stops = bool(marked(type(task), "stop"))
+
+    async def stop_condition(self) -> str | None:
+        for method, mark in marked(type(self._task), "stop").items():
+            if await self._ask(method, mark):
+                return mark.name
+        return None
+
+    async def score(self, named: tuple[str, Reward] | None) -> None:
+        """A reward that the config names takes the place of the task's own."""
+        scores: dict[str, Score] = {}
+        if named:
+            name, reward = named
+            scores[name] = _score(await reward.score(self._task, self._trace), Mark("reward", name))
+        else:
+            for method, mark in marked(type(self._task), "reward").items():
+                scores[mark.name] = _score(await self._ask(method, mark), mark)
+        for method, mark in marked(type(self._task), "metric").items():
+            if (value := await self._ask(method, mark)) is not None:
+                self._trace.metrics[mark.name] = _number(value, mark)
+        if not math.isfinite(sum([score.value * score.weight for score in scores.values()])):
+            raise RewardError("the weighted sum of the rewards is not finite")
+        self._trace.rewards.update(scores)
+
+    async def _ask(self, method: str, mark: Mark) -> Any:
+        arguments = {name: self._offered[name] for name in wants(type(self._task), method)}
+        try:
+            return await call(getattr(self._task, method), **arguments)
+        except Exception as error:
+            blamed = blame(error, RewardError, f"{mark.role} {mark.name}")
+        raise blamed
+
+
+def _score(result: Any, mark: Mark) -> Score:
+    if isinstance(result, Score):
+        return Score(value=_number(result.value, mark), reason=result.reason, weight=result.weight * mark.weight)
+    return Score(value=_number(result, mark), weight=mark.weight)
+
+
+def _number(value: Any, mark: Mark) -> float:
+    try:
+        # By protocol, which admits numpy's scalars and Decimal but not the string "1".
+        if math.isfinite(number := value.__float__()):
+            return float(number)
+    except (AttributeError, TypeError, ValueError, OverflowError):
+        pass
+    raise RewardError(f"{mark.role} {mark.name} returned {value!r:.200}, and must return a bool or a finite number")

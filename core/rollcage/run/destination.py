@@ -1,0 +1,90 @@
+"""Opening a run's folder for writing: a new one, or an old one to resume."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from rollcage.config.sources import leaves, override
+from rollcage.errors import UsageError
+from rollcage.plugins import hooks
+from rollcage.plugins.registry import installed
+from rollcage.records import Json
+from rollcage.run.plan import Plan
+from rollcage.store.folder import EPISODES, MANIFEST, Manifest, Run
+from rollcage.store.log import Writer
+
+# What a resumed run may change, since it does not alter what is measured.
+ADJUSTABLE = (
+    "budget",
+    "deadlines",
+    "run.concurrency",
+    "model.api_key_env",
+    "model.base_url",
+    "model.headers",
+    "model.price",
+    "model.retries",
+    "model.stream",
+    "model.timeout",
+)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[Writer]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        writer = Writer(folder / EPISODES)
+    except OSError as error:
+        raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
+    with closing(writer):
+        yield writer
+
+
+def refuse_existing(folder: Path) -> None:
+    episodes = folder / EPISODES
+    if (folder / MANIFEST).is_file() or (episodes.is_file() and episodes.stat().st_size):
+        raise UsageError(
+            f"{folder} already holds a run. Choose another folder, or go on with: rollcage resume {folder}"
+        )
+
+
+def new_folder(plan: Plan) -> Path:
+    taskset = Path((plan.source.id or plan.source.taskset.__name__).partition(":")[0]).name.partition(".")[0]
+    words = f"{datetime.now():%Y%m%d-%H%M%S}-{taskset[:40]}-{plan.worker.backends.provider.config.name[-60:]}"
+    name = re.sub(r"[^\w.]+", "-", words)
+    for number in count(1):
+        folder = Path("runs", name if number == 1 else f"{name}-{number}")
+        try:
+            folder.mkdir(parents=True)
+        except OSError as error:
+            if not folder.exists():
+                raise UsageError(f"Cannot write to {folder}: {error.strerror}. Choose a folder with -o.") from None
+        else:
+            break
+    return folder
+
+
+def new_manifest(plan: Plan) -> Manifest:
+    versions = {entry.distribution: entry.version for kind in hooks.HOOKS for entry in installed().entries(kind)}
+    return Manifest(created=datetime.now(UTC), config=plan.resolved(), versions=versions, directory=str(Path.cwd()))
+
+
+def resumed_tables(run: Run, changes: Mapping[str, Any]) -> Json:
+    for key in changes:
+        if not _adjustable(key):
+            raise UsageError(f"{key} cannot change in the middle of a run. These can: {', '.join(ADJUSTABLE)}.")
+    return override(run.manifest.config, changes)
+
+
+def refuse_changes(run: Run, plan: Plan) -> None:
+    before, after = dict(leaves(run.manifest.config)), dict(leaves(plan.resolved()))
+    for key, value in before.items():
+        if after.get(key, value) != value and not _adjustable(key) and key != "run.output":
+            raise UsageError(f"{run.path} was run with {key} = {value!r}, which cannot change to {after[key]!r}.")
+
+
+def _adjustable(key: str) -> bool:
+    return any(key == name or key.startswith(f"{name}.") for name in ADJUSTABLE)

@@ -1,0 +1,216 @@
+"""Plays a plan's episodes, some at a time, and writes each down as it ends."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import resource
+import time
+from collections import Counter
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from rollcage.errors import UsageError
+from rollcage.records import Episode, Failure, Outcome, dumps
+from rollcage.run import destination
+from rollcage.run.feed import Feed
+from rollcage.run.plan import Plan
+from rollcage.run.selection import Keyed
+from rollcage.store.folder import Manifest, Run
+from rollcage.store.log import Writer
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Progress:
+    """Running totals, for a display."""
+
+    planned: int | None = None
+    running: int = 0
+    scored: int = 0
+    reward: float = 0
+    errors: Counter[str] = field(default_factory=Counter)
+    seconds: Counter[str] = field(default_factory=Counter)
+
+    def add(self, outcome: Outcome) -> None:
+        self.seconds.update(outcome.seconds)
+        if outcome.error:
+            self.errors[outcome.error.kind] += 1
+        elif outcome.reward is not None:
+            self.scored += 1
+            self.reward += outcome.reward
+
+
+class Runner:
+    def __init__(self, plan: Plan, resume: Path | None = None) -> None:
+        self.plan = plan
+        self.progress = Progress()
+        self.folder: Path | None = None
+        """Set once episodes are about to be played."""
+        self.stopped: str | None = None
+        """Why the run ended early."""
+        self._resume = resume
+        self._done: dict[str, int] = {}  # for each task key, a bit for each rollout that is scored
+        self._playing: set[asyncio.Task[None]] = set()
+        self._dispatcher: asyncio.Task[None] | None = None
+        self._taskset_error: UsageError | None = None
+
+    async def run(self) -> Run:
+        """Raises `UsageError`. If it is cancelled, the episodes under way are recorded as cancelled."""
+        plan, output = self.plan, self.plan.config.run.output
+        plan.worker.check()
+        with ExitStack() as stack:
+            if folder := self._resume:
+                writer = stack.enter_context(destination.locked(folder))
+                manifest = self._recall(Run(folder))
+            elif output:
+                destination.refuse_existing(output)
+            feed = stack.enter_context(closing(plan.feed(self._done.keys())))
+            await feed.look_ahead()
+            async with plan.worker.running():
+                if not folder:
+                    folder = output or destination.new_folder(plan)
+                    writer = stack.enter_context(destination.locked(folder))
+                    destination.refuse_existing(folder)  # again, now that no rival can be starting there
+                    manifest = destination.new_manifest(plan)
+                await self._play_all(feed, writer, manifest, folder)
+        if self._taskset_error:
+            raise self._taskset_error
+        return Run(folder)
+
+    def stop(self, reason: str) -> None:
+        """Start nothing more, and cancel what is under way."""
+        self.stopped = self.stopped or reason
+        for task in [self._dispatcher, *self._playing]:
+            if task and task is not asyncio.current_task():
+                task.cancel()
+
+    def _recall(self, run: Run) -> Manifest:
+        destination.refuse_changes(run, self.plan)
+        self.plan.worker.upstream.spent = run.usage
+        for outcome in run.outcomes():
+            scored = outcome.status == "scored"
+            self._done[outcome.task_key] = self._done.get(outcome.task_key, 0) | scored << outcome.rollout
+            if scored:
+                self.progress.add(outcome)
+        return run.manifest.model_copy(update={"config": self.plan.resolved()})
+
+    async def _play_all(self, feed: Feed, writer: Writer, manifest: Manifest, folder: Path) -> None:
+        _raise_open_files_limit()
+        manifest.planned, manifest.stopped = self._count(feed), None
+        try:
+            manifest.save(folder)
+        except OSError as error:
+            raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
+        self.folder, began = folder, time.monotonic()
+        seconds = self.plan.config.budget.seconds
+        self._dispatcher = asyncio.create_task(self._dispatch(feed, writer))
+        try:
+            left = None if seconds is None else seconds - manifest.seconds
+            if (left is not None and left <= 0) or not (await asyncio.wait([self._dispatcher], timeout=left))[0]:
+                self.stop(_over_budget("seconds"))
+        except asyncio.CancelledError:
+            self.stop("interrupted")
+            raise
+        finally:
+            await asyncio.wait([self._dispatcher, *self._playing])
+            manifest.planned, manifest.stopped = self._count(feed), self.stopped
+            manifest.seconds += time.monotonic() - began
+            with contextlib.suppress(OSError):  # the disk is full, and the first version is enough to resume
+                manifest.save(folder)
+        if not self._dispatcher.cancelled():
+            self._dispatcher.result()
+
+    def _count(self, feed: Feed) -> int | None:
+        tasks = feed.drawn if feed.ended else self.plan.size
+        self.progress.planned = None if tasks is None else tasks * self.plan.config.run.rollouts
+        return self.progress.planned
+
+    async def _dispatch(self, feed: Feed, writer: Writer) -> None:
+        settings, upstream = self.plan.config.run, self.plan.worker.upstream
+        slots = asyncio.Semaphore(settings.concurrency)
+
+        def finished(task: asyncio.Task[None]) -> None:
+            self._playing.remove(task)
+            self.progress.running -= 1
+            slots.release()
+
+        while not self.stopped and (item := await self._next(feed)):
+            done = self._done.get(item.key, 0)
+            for rollout in (number for number in range(settings.rollouts) if not done >> number & 1):
+                await slots.acquire()
+                if spent := upstream.exhausted:  # calls under way are paid for, so their episodes may finish
+                    self.stopped = _over_budget(spent)
+                    break
+                task = asyncio.create_task(self._play(item, rollout, writer))
+                self._playing.add(task)
+                self.progress.running += 1
+                task.add_done_callback(finished)
+        if self._playing:
+            await asyncio.wait(self._playing)
+
+    async def _next(self, feed: Feed) -> Keyed | None:
+        try:
+            return await feed.next()
+        except UsageError as error:
+            self._taskset_error, self.stopped = error, "the taskset failed"
+            return None
+        finally:
+            self._count(feed)
+
+    async def _play(self, item: Keyed, rollout: int, writer: Writer) -> None:
+        worker = self.plan.worker
+        episode = Episode(
+            id=os.urandom(12).hex(),
+            task_key=item.key,
+            task={},
+            rollout=rollout,
+            status="cancelled",
+            started=datetime.now(UTC),
+        )
+        try:
+            episode.task = item.task.model_dump(mode="json", warnings=False)
+        except ValueError as error:
+            episode = _unrecordable(episode, error)
+        try:
+            if not episode.error:
+                await worker.play(item.task, episode)
+        finally:
+            self._record(episode, writer)
+        if worker.upstream.broken:
+            self.stop(worker.upstream.broken)
+        elif episode.status == "cancelled" and (spent := worker.upstream.exhausted):
+            self.stopped = self.stopped or _over_budget(spent)
+
+    def _record(self, episode: Episode, writer: Writer) -> None:
+        try:
+            line = dumps(episode)
+        except ValueError as error:
+            line = dumps(episode := _unrecordable(episode, error))
+        try:
+            writer.append(self.plan.worker.upstream.redact(line))
+        except OSError as error:
+            self.stop(f"cannot write to {self.folder}: {error.strerror}")
+        else:
+            self.progress.add(episode)
+
+
+def _over_budget(part: str) -> str:
+    return f"the budget is spent; to go on, raise it with --set budget.{part}=MORE"
+
+
+def _unrecordable(episode: Episode, error: ValueError) -> Episode:
+    failure = Failure(kind="setup", phase="setup", message=f"the episode cannot be written as JSON: {error}")
+    return episode.model_copy(update={"status": "error", "reward": None, "error": failure, "task": {}, "traces": []})
+
+
+def _raise_open_files_limit() -> None:
+    """Each call in flight holds a socket, and the usual soft limit is 256 or 1024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 1 << 16 if hard == resource.RLIM_INFINITY else min(hard, 1 << 16)
+    if 0 <= soft < wanted:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

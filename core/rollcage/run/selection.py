@@ -1,0 +1,74 @@
+"""Which tasks a run plays, and in what order. Everything goes by a task's key, never by its position."""
+
+import hashlib
+import logging
+from collections.abc import Iterable, Iterator, Set, Sized
+from itertools import islice
+from typing import NamedTuple
+
+from rollcage.errors import UsageError
+from rollcage.tasks.task import Task, content_hash
+
+log = logging.getLogger(__name__)
+
+SHUFFLE_BLOCK = 10_000  # a generator may never end, so it is shuffled a block at a time
+PATIENCE = 100_000  # how far past its last find a resumed run looks for tasks that it had
+
+
+class Keyed(NamedTuple):
+    key: str
+    task: Task
+
+
+def select(tasks: Iterable[Task], *, limit: int | None, seed: int | None, known: Set[str]) -> Iterator[Keyed]:
+    """`known` are the keys that the run already has. They keep their places within the limit."""
+    stream = _keyed(tasks)
+    if isinstance(tasks, Sized):
+        stream = iter(list(stream))  # all are at hand, so a repeated id is refused before any is played
+    if seed is not None:
+        stream = _shuffled(stream, seed, len(tasks) if isinstance(tasks, Sized) else SHUFFLE_BLOCK)
+    return _limited(stream, limit, known)
+
+
+def _keyed(tasks: Iterable[Task]) -> Iterator[Keyed]:
+    ids: set[str] = set()
+    copies: dict[int, int] = {}  # by the hash as a number, which takes half the memory
+    for number, task in enumerate(tasks, 1):
+        if not isinstance(task, Task):
+            raise UsageError(f"item {number} is {task!r:.80}, not an rc.Task.")
+        if task.id is not None:
+            if task.id in ids:
+                raise UsageError(f"the id {task.id!r} is repeated, at task {number}. Each id must be unique.")
+            ids.add(task.id)
+            yield Keyed(task.id, task)
+            continue
+        try:
+            digest = content_hash(task)
+        except ValueError as error:
+            raise UsageError(f"the fields of task {number} must be JSON: {error}") from None
+        count = copies[int(digest, 16)] = copies.get(int(digest, 16), 0) + 1
+        yield Keyed(digest if count == 1 else f"{digest}-{count}", task)
+
+
+def _shuffled(stream: Iterator[Keyed], seed: int, block: int) -> Iterator[Keyed]:
+    def rank(item: Keyed) -> bytes:
+        return hashlib.sha256(f"{seed} {item.key}".encode(errors="replace")).digest()
+
+    while items := sorted(islice(stream, block), key=rank):
+        yield from items
+
+
+def _limited(stream: Iterator[Keyed], limit: int | None, known: Set[str]) -> Iterator[Keyed]:
+    room = float("inf") if limit is None else limit - len(known)
+    unseen, passed = len(known), 0
+    while (room > 0 or unseen) and passed < PATIENCE and (item := next(stream, None)):
+        if item.key in known:
+            unseen, passed = unseen - 1, 0
+        elif room > 0:
+            room -= 1
+        else:
+            passed += 1
+            continue
+        yield item
+    if unseen:
+        log.warning("%d of the run's tasks are no longer in the taskset. Their episodes stay as they are.", unseen)

@@ -1,0 +1,127 @@
+"""A run folder, and `run.json` in it."""
+
+import logging
+import os
+from collections.abc import Iterator
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from rollcage.errors import UsageError
+from rollcage.records import Episode, Json, Outcome, Usage, dumps, loads
+from rollcage.store import log as episode_log
+from rollcage.store.summary import Summary, summarize
+
+log = logging.getLogger(__name__)
+
+R = TypeVar("R", bound=Outcome)
+
+FORMAT = 1
+MANIFEST = "run.json"
+EPISODES = "episodes.jsonl"
+
+
+class Manifest(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, json_schema_serialization_defaults_required=True)
+
+    format: int = FORMAT
+    created: datetime
+    config: Json
+    versions: dict[str, str]
+    directory: str
+    """The working directory, which relative paths in the config start from."""
+    planned: int | None = None
+    """How many episodes make the run whole, where that is known."""
+    seconds: float = 0
+    stopped: str | None = None
+    """Why the latest attempt ended early."""
+
+    def save(self, folder: Path) -> None:
+        draft = folder / f".{MANIFEST}.new"
+        try:
+            with draft.open("wb") as file:
+                file.write(Manifest.model_validate_json(dumps(self)).model_dump_json(indent=2).encode() + b"\n")
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(folder / MANIFEST)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+class _Index(NamedTuple):
+    lines: set[int]
+    usage: Usage
+
+
+class Run:
+    """Reads a run folder as it stood when first asked. Episodes stream from disk."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        path = Path(path)
+        self.path = path.parent if path.name in (MANIFEST, EPISODES) else path
+        self.manifest = _read_manifest(self.path / MANIFEST)
+
+    def __repr__(self) -> str:
+        summary = self.summary
+        return f"<Run {self.path}: {summary.scored} of {summary.episodes} scored, mean reward {summary.mean_reward}>"
+
+    def __iter__(self) -> Iterator[Episode]:
+        """Each episode that no later one supersedes, in the order of writing."""
+        return self._latest(Episode)
+
+    def outcomes(self) -> Iterator[Outcome]:
+        """The same, without the tasks and traces, which is far quicker."""
+        return self._latest(Outcome)
+
+    @property
+    def usage(self) -> Usage:
+        """All that was spent, on superseded episodes too."""
+        return self._index.usage
+
+    @cached_property
+    def summary(self) -> Summary:
+        passing = self.manifest.config.get("run", {}).get("passing", 1.0)
+        return summarize(self.outcomes(), planned=self.manifest.planned, passing=passing, usage=self.usage)
+
+    @cached_property
+    def _index(self) -> _Index:
+        latest: dict[str, int] = {}
+        usage = Usage()
+        for number, outcome in self._records(Outcome):
+            latest[f"{outcome.rollout} {outcome.task_key}"] = number
+            usage += outcome.usage
+        return _Index(set(latest.values()), usage)
+
+    def _latest(self, record: type[R]) -> Iterator[R]:
+        return (found for _, found in self._records(record, self._index.lines))
+
+    def _records(self, record: type[R], only: set[int] | None = None) -> Iterator[tuple[int, R]]:
+        damaged = []
+        for number, found in episode_log.read(self.path / EPISODES, record, only):
+            if found:
+                yield number, found
+            else:
+                damaged.append(number)
+        if damaged:
+            others = f" and {len(damaged) - 1} more" if damaged[1:] else ""
+            log.warning("%s, line %d%s: not a whole episode, so left out.", self.path / EPISODES, damaged[0], others)
+
+
+def _read_manifest(path: Path) -> Manifest:
+    try:
+        data = loads(path.read_bytes())
+        if isinstance(data, dict) and isinstance(version := data.get("format"), int) and version > FORMAT:
+            raise UsageError(f"{path} has format {version}, and this Rollcage reads up to {FORMAT}. Upgrade it.")
+        return Manifest.model_validate(data)
+    except (FileNotFoundError, NotADirectoryError):
+        raise UsageError(f"{path.parent} is not a run folder: it has no {MANIFEST}.") from None
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UsageError(f"{path} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+    except ValueError as error:
+        raise UsageError(f"{path} is damaged: {error}") from None

@@ -1,0 +1,95 @@
+"""`episodes.jsonl`: append-only, with one writer, and whole after a kill at any byte."""
+
+import contextlib
+import fcntl
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+from rollcage.errors import UsageError
+from rollcage.records import Outcome, loads
+
+log = logging.getLogger(__name__)
+
+R = TypeVar("R", bound=Outcome)
+
+_BLOCK = 1 << 16
+
+
+class Writer:
+    """Holds the run's lock, which the system releases however the process ends."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file = path.open("a+b", buffering=0)
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._mend_tail()
+        except OSError as error:
+            self._file.close()
+            if isinstance(error, BlockingIOError):
+                raise UsageError(f"{path.parent} is in use by another rollcage process.") from None
+            raise
+        self._size = self._file.seek(0, os.SEEK_END)
+
+    def append(self, line: bytes) -> None:
+        """Raises `OSError`, and then has written nothing."""
+        data = memoryview(line + b"\n")
+        try:
+            while data:
+                data = data[self._file.write(data) :]
+        except OSError:
+            with contextlib.suppress(OSError):
+                self._file.truncate(self._size)
+            raise
+        self._size += len(line) + 1
+
+    def close(self) -> None:
+        with self._file:
+            os.fsync(self._file.fileno())
+
+    def _mend_tail(self) -> None:
+        start = _last_line_start(self._file)
+        self._file.seek(start)
+        if not (tail := self._file.readall()):
+            return
+        try:
+            parse(tail, Outcome)
+        except ValueError:
+            aside = self._path.with_suffix(".torn")
+            with aside.open("ab") as file:
+                file.write(tail + b"\n")
+            self._file.truncate(start)
+            log.warning("%s ended in the middle of a line, which was moved to %s.", self._path, aside.name)
+        else:
+            self._file.write(b"\n")
+
+
+def _last_line_start(file: BinaryIO) -> int:
+    end = file.seek(0, os.SEEK_END)
+    while end:
+        start = file.seek(max(0, end - _BLOCK))
+        if (newline := file.read(end - start).rfind(b"\n")) >= 0:
+            return start + newline + 1
+        end = start
+    return 0
+
+
+def parse(line: bytes, record: type[R]) -> R:
+    try:
+        return record.model_validate_json(line)
+    except ValueError:
+        return record.model_validate(loads(line))
+
+
+def read(path: Path, record: type[R], only: set[int] | None = None) -> Iterator[tuple[int, R | None]]:
+    """Each line's number and record, or None where it is damaged. `only` picks lines by their numbers."""
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if (only is None or number in only) and not line.isspace():
+                try:
+                    yield number, parse(line, record)
+                except ValueError:
+                    yield number, None

@@ -1,0 +1,128 @@
+"""A run's statistics."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from rollcage.records import Failure, Outcome, Usage
+
+_TOLERANCE = 1e-9  # weights such as 0.1 do not add up exactly
+
+
+class Summary(BaseModel):
+    episodes: int
+    scored: int
+    errors: int
+    cancelled: int
+    missing: int | None
+    """Episodes that were never started. Null if the run stopped before the taskset's end was seen."""
+    tasks: int
+    """Those with a scored episode."""
+    mean_reward: float | None
+    stderr: float | None
+    """Clustered by task. Null with fewer than two tasks."""
+    mean_with_errors: float | None
+    """The mean with each error counted as zero."""
+    pass_at: dict[int, float]
+    rewards: dict[str, float]
+    metrics: dict[str, float]
+    stop_reasons: dict[str, int]
+    errors_by_kind: dict[str, int]
+    first_errors: list[Failure]
+    """One of each kind."""
+    usage: Usage
+    """All that the run has spent, on superseded episodes too."""
+    seconds: dict[str, float]
+    """Summed over episodes."""
+
+    @property
+    def complete(self) -> bool:
+        return self.scored == self.episodes and self.missing == 0
+
+
+@dataclass(slots=True)
+class _Task:
+    count: int = 0
+    total: float = 0
+    passed: int = 0
+
+
+class _Means:
+    def __init__(self) -> None:
+        self._sums: defaultdict[str, float] = defaultdict(float)
+        self._counts: Counter[str] = Counter()
+
+    def add(self, values: dict[str, float]) -> None:
+        for name, value in values.items():
+            self._sums[name] += value
+            self._counts[name] += 1
+
+    def result(self) -> dict[str, float]:
+        return {name: total / self._counts[name] for name, total in self._sums.items()}
+
+
+def summarize(outcomes: Iterable[Outcome], *, planned: int | None, passing: float, usage: Usage) -> Summary:
+    statuses: Counter[str] = Counter()
+    stops: Counter[str] = Counter()
+    kinds: Counter[str] = Counter()
+    first_errors: dict[str, Failure] = {}
+    tasks: defaultdict[str, _Task] = defaultdict(_Task)
+    seconds: defaultdict[str, float] = defaultdict(float)
+    rewards, metrics = _Means(), _Means()
+    for outcome in outcomes:
+        statuses[outcome.status] += 1
+        for name, spent in outcome.seconds.items():
+            seconds[name] += spent
+        if outcome.error:
+            kinds[outcome.error.kind] += 1
+            first_errors.setdefault(outcome.error.kind, outcome.error)
+        elif outcome.reward is not None:
+            task = tasks[outcome.task_key]
+            task.count += 1
+            task.total += outcome.reward
+            task.passed += outcome.reward >= passing - _TOLERANCE
+            stops[outcome.stop_reason or "done"] += 1
+            rewards.add(outcome.rewards)
+            metrics.add(outcome.metrics)
+    scored, errors = statuses["scored"], statuses["error"]
+    total = math.fsum(task.total for task in tasks.values())
+    return Summary(
+        episodes=statuses.total(),
+        scored=scored,
+        errors=errors,
+        cancelled=statuses["cancelled"],
+        missing=None if planned is None else max(0, planned - statuses.total()),
+        tasks=len(tasks),
+        mean_reward=total / scored if scored else None,
+        stderr=_clustered_stderr(tasks.values(), total / scored, scored) if len(tasks) > 1 else None,
+        mean_with_errors=total / (scored + errors) if scored + errors else None,
+        pass_at=_pass_at(tasks.values()),
+        rewards=rewards.result(),
+        metrics=metrics.result(),
+        stop_reasons=dict(stops.most_common()),
+        errors_by_kind=dict(kinds.most_common()),
+        first_errors=list(first_errors.values()),
+        usage=usage,
+        seconds=seconds,
+    )
+
+
+def _clustered_stderr(tasks: Collection[_Task], mean: float, episodes: int) -> float:
+    """Rollouts of one task are not independent. With equal numbers of them, this is the error of the tasks' means."""
+    spread = math.hypot(*(task.total - task.count * mean for task in tasks))
+    return spread * math.sqrt(len(tasks) / (len(tasks) - 1)) / episodes
+
+
+def _pass_at(tasks: Collection[_Task]) -> dict[int, float]:
+    """The chance that k of a task's rollouts hold a pass, averaged over the tasks that have k."""
+    shapes = Counter((task.count, task.passed) for task in tasks)
+    most = max((count for count, _ in shapes), default=0)
+    result = {}
+    for k in sorted({k for k in (1, 2, 4, 5, 8, 10, 16, 32, 64, 100, most) if 0 < k <= most}):
+        enough = [(n, passed, weight) for (n, passed), weight in shapes.items() if n >= k]
+        hits = sum(weight * (1 - math.comb(n - passed, k) / math.comb(n, k)) for n, passed, weight in enough)
+        result[k] = hits / sum(weight for *_, weight in enough)
+    return result

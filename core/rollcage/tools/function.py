@@ -1,0 +1,108 @@
+"""One Python function as a tool."""
+
+import inspect
+import re
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import pydantic_core
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+
+from rollcage.records import Image, Part, Text, ToolSpec, dumps, loads
+from rollcage.tasks.marks import mark_of
+from rollcage.tools.signature import arguments_of, parameters_model
+
+MAX_RESULT_CHARACTERS = 1_000_000
+MAX_IMAGE_CHARACTERS = 20 << 20  # in base64
+
+_CACHED = 4096
+
+
+class BadCall(Exception):
+    """The model's mistake, or a result that cannot be sent. The model is told."""
+
+
+class _Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+class _Untitled(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False  # titles only repeat the names, at the cost of tokens
+
+
+@dataclass(frozen=True)
+class Interface:
+    spec: ToolSpec
+    arguments: type[BaseModel]
+
+    def parse(self, text: str) -> dict[str, Any]:
+        try:
+            given = loads(text.strip() or "{}")
+        except ValueError as error:
+            raise BadCall(f"The arguments are not valid JSON: {error}") from None
+        if not isinstance(given, dict):
+            raise BadCall("The arguments must be a JSON object.")
+        try:
+            return arguments_of(self.arguments.model_validate(given))
+        except ValidationError as error:
+            problems = [f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()[:10]]
+            raise BadCall(f"Invalid arguments. {'; '.join(problems)}") from None
+
+
+_interfaces: dict[Hashable, Interface] = {}
+
+
+def interface_of(function: Callable[..., Any]) -> Interface:
+    """Building one takes a millisecond, so closures that are made anew for each rollout share it too."""
+    mark = mark_of(function)
+    name = mark.name if mark else function.__name__
+    plain = inspect.unwrap(getattr(function, "__func__", function))
+    key = (
+        name,
+        inspect.ismethod(function),
+        plain.__code__,
+        plain.__doc__,
+        plain.__defaults__,
+        *(plain.__kwdefaults__ or {}).items(),
+        *plain.__annotations__.values(),
+    )
+    try:
+        return _interfaces[key]
+    except TypeError:  # an unhashable default
+        return _build(function, name)
+    except KeyError:
+        if len(_interfaces) >= _CACHED:
+            _interfaces.clear()
+        return _interfaces.setdefault(key, _build(function, name))
+
+
+def _build(function: Callable[..., Any], name: str) -> Interface:
+    arguments = parameters_model(function, _Arguments)
+    schema = arguments.model_json_schema(schema_generator=_Untitled)
+    del schema["title"]
+    legal = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:60]
+    return Interface(ToolSpec(name=legal, description=inspect.getdoc(function) or "", parameters=schema), arguments)
+
+
+def content_of(result: Any) -> list[Part]:
+    """Text goes to the model as it is, an `Image` as an image, and anything else as JSON."""
+    mixed = isinstance(result, list | tuple) and any(isinstance(item, Image) for item in result)
+    parts = [item if isinstance(item, Image) else Text(text=_text(item)) for item in (result if mixed else [result])]
+    if (size := sum([len(part.text) for part in parts if part.type == "text"])) > MAX_RESULT_CHARACTERS:
+        raise BadCall(f"The result has {size:,} characters, over the limit of {MAX_RESULT_CHARACTERS:,}. Ask for less.")
+    if sum([len(part.url) for part in parts if part.type == "image"]) > MAX_IMAGE_CHARACTERS:
+        raise BadCall(f"The result's images are over the limit of {MAX_IMAGE_CHARACTERS >> 20} MiB.")
+    return list(parts)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, float):
+        return str(value)
+    return "" if value is None else dumps(pydantic_core.to_jsonable_python(value, serialize_unknown=True)).decode()

@@ -1,0 +1,152 @@
+"""Data files, as people really save them."""
+
+import gzip
+import json
+
+import pytest
+
+from rollcage.builtins.data import questions, text
+from rollcage.builtins.data.tasksets import file, hf
+from rollcage.errors import UsageError
+
+ROWS = [("Who is Bond, café?", "007"), ('Say "hi"\ntwice', "1.10")]
+CLEAN = 'prompt,answer\n"Who is Bond, café?",007\n"Say ""hi""\ntwice",1.10\n'
+LINES = '{"prompt": "Who is Bond, café?", "answer": "007"}\n{"Question": "Say \\"hi\\"\\ntwice", "Target": 1.10}\n'
+ARRAY = f"[{LINES.strip().replace(chr(10), ',')}]"
+
+
+def separated(separator):
+    return CLEAN.replace("t,a", f"t{separator}a").replace('",', f'"{separator}')
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(name, content, **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return file(tmp_path / name, **options)
+
+    return load
+
+
+SAVED = {
+    "clean.csv": CLEAN,
+    "windows.CSV": b"\xef\xbb\xbf" + CLEAN.replace("\n", "\r\n").encode(),
+    "mac.csv": CLEAN.replace("\n", "\r").encode("mac_roman"),
+    "ansi.csv": CLEAN.encode("cp1252"),
+    "unicode.txt": separated("\t").encode("utf-16"),
+    "unmarked.tsv": separated("\t").encode("utf-16-le"),
+    "semicolons.csv": separated(";"),
+    "hinted.csv": "sep=|\n" + separated("|"),
+    "spaced.csv": separated(", "),
+    "titled.csv": "Question\nOur quiz, 2026;;\n\n" + separated(";").replace("prompt;answer", " QUESTION;Answer"),
+    "gaps.csv": CLEAN.replace("007\n", "007\n\n,\nprompt,answer\n") + ",,,\n",
+    "packed.csv.gz": gzip.compress(CLEAN.encode()),
+    "lines.jsonl": "\ufeff\n" + LINES.replace("\n", "\r\n\r\n"),
+    "lines.json.gz": gzip.compress(LINES.encode()),
+    "array.jsonl": ARRAY,
+    "wrapped.json": f'{{"version": 1, "data": {ARRAY}}}'.encode("utf-16"),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_every_spelling_reads_like_the_clean_file(load, name):
+    assert [task.model_dump(exclude_unset=True) for task in load(name, SAVED[name])] == [
+        {"prompt": prompt, "answer": answer} for prompt, answer in ROWS
+    ]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1251", "Какой город является столицей Франции и стоит на Сене?"),
+        ("shift_jis", "フランスの首都はどこですか。ひらがなで答えてください。"),
+    ],
+)
+def test_other_scripts_in_their_own_encodings(load, encoding, words):
+    assert load("a.csv", f"prompt,answer\n{words},1\n".encode(encoding))[0].prompt == words
+
+
+def test_unquoted_tsv_may_begin_a_cell_with_a_quote(load):
+    assert load("a.tsv", 'prompt\tanswer\n"Hi" in French?\tSalut\n')[0].prompt == '"Hi" in French?'
+
+
+def test_mapped_columns_ids_choices_and_messages(load):
+    [task] = load(
+        "a.csv", "ID,Text,Gold,Topic\n01,q,a,t\n", prompt_column="text", answer_column="Gold", system_prompt="s"
+    )
+    assert (task.id, task.prompt, task.answer, task.system_prompt, task.metadata) == (
+        "01",
+        "q",
+        "a",
+        "s",
+        {"Topic": "t"},
+    )
+    [task] = load("a.json", '{"question": "q", "choices": ["x", 2], "answer": ["B", true]}')
+    assert ("A. x\nB. 2\n" in task.prompt, task.answer) == (True, ["B", "true"])
+    [task] = load("a.json", '{"messages": [{"role": "system", "content": "s"}, {"role": "user", "content": "u"}]}')
+    assert [message.text for message in task.prompt] == ["s", "u"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "complaint"),
+    [
+        ("a.csv", "", "has no rows"),
+        ("a.csv", "text,gold\na,b\n", r"only 'text', 'gold'.*taskset\.prompt_column"),
+        ("a.csv", "prompt,answer\na,b\nx, y,z\n", "line 3: 3 cells, but the header has 2"),
+        ("a.csv", 'prompt,answer\n"a\n\nb",c\n"never,b\nc,d\n', "line 5: a quote is opened"),
+        ("a.csv", "prompt,answer\na,b\nTotal\n", "line 3: the answer .* is empty"),
+        ("a.csv", "prompt,answer,answer\na,b,c\n", "could be the answer"),
+        ("a.csv", "id,prompt,answer\n1,a,b\n1,c,d\n", "line 3: the id '1' is also on line 2"),
+        ("a.csv", "prompt,answer\né,é\n".encode() + b"\xff,a\n", "line 3: not valid utf-8"),
+        ("a.xlsx", b"PK\x03\x04", "Save it as CSV"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode())[:30], "gzip file is damaged"),
+        ("a.jsonl", '{"prompt": "a"}\n{"prompt": "b"\n{"prompt": "c"}\n', "line 2: not valid JSON"),
+        ("a.jsonl", '{"prompt": "a"}\n"b"\n', "line 2: each task must be an object"),
+        ("a.jsonl", '{"prompt": "a", "prompt": "b"}', "the key 'prompt' twice"),
+        ("a.jsonl", '{"prompt": "a", "answer": {"x": 1}}', "line 1: expected text"),
+        ("a.jsonl", '{"prompt": [{"role": "robot"}]}', "line 1: the prompt must be"),
+        pytest.param("a.json", "[" * 100_000, "nested more than 64", id="deep"),
+        ("a.parquet", b"PAR1 no more", "not a whole Parquet file"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_place(load, name, content, complaint):
+    with pytest.raises(UsageError, match=f"{name}.*{complaint}"):
+        load(name, content)
+
+
+def test_size_limits(load, monkeypatch):
+    assert len(load("a.csv", f"prompt,answer\n{'x' * (1 << 20)},a\n")[0].prompt) == 1 << 20
+    monkeypatch.setattr(questions, "MAX_ROW_CHARACTERS", 1 << 20)
+    with pytest.raises(UsageError, match="line 1: the row is over the limit of 1 MiB"):
+        load("a.jsonl", json.dumps({"prompt": "x" * (1 << 20)}))
+    monkeypatch.setattr(text, "MAX_FILE_BYTES", 1 << 20)
+    with pytest.raises(UsageError, match="more than 1 MiB"):
+        load("a.csv.gz", gzip.compress(b"0" * (2 << 20)))
+
+
+def test_parquet(tmp_path):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    pq.write_table(pa.table({"input": ["a"], "target": [7], "picture": [b"\xff"]}), tmp_path / "a.parquet")
+    assert [(task.prompt, task.answer) for task in file(tmp_path / "a.parquet")] == [("a", "7")]
+
+
+@pytest.mark.confined
+@pytest.mark.filterwarnings("ignore")
+def test_a_hugging_face_dataset(tmp_path, lacking):
+    try:
+        import datasets
+    except ImportError:
+        lacking("the datasets package is not installed")
+    features = datasets.Features(
+        {"question": datasets.Value("string"), "answer": datasets.ClassLabel(names=["A", "B"])}
+    )
+    for split in ("train", "test"):
+        datasets.Dataset.from_dict({"question": [split], "answer": [1]}, features).to_parquet(
+            tmp_path / f"{split}.parquet"
+        )
+    assert [(task.prompt, task.answer) for task in hf(str(tmp_path))] == [("test", "B")]
+    assert hf(str(tmp_path), split="train")[0].prompt == "train"
+    with pytest.raises(UsageError, match="nope"):
+        hf(str(tmp_path), split="nope")

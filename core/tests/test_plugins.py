@@ -1,0 +1,126 @@
+"""Discovery of strangers' plugins, and the installer's arguments."""
+
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from rollcage.errors import UsageError
+from rollcage.plugins import catalog, hooks
+from rollcage.plugins.install import requirements
+from rollcage.plugins.registry import Registry, installed
+
+ROOT = Path(__file__).parents[2]
+ACME = """
+import rollcage as rc
+from rollcage.contracts import ModelSettings, Provider
+from rollcage.records import Message, Reply
+
+class Parrot(Provider):
+    class Config(ModelSettings):
+        says: str = "hello"
+
+    capabilities = frozenset({"squawks"})
+
+    async def complete(self, request):
+        return Reply(Message(role="assistant", content=self.config.says))
+
+@rc.hookimpl
+def rollcage_providers(register):
+    register("parrot", __name__ + ":Parrot")
+    register("dead", "no_such_sdk:Provider")
+"""
+
+
+@pytest.fixture
+def site(tmp_path):
+    def add(name, source):
+        (info := tmp_path / f"site/{name}-1.0.dist-info").mkdir(parents=True)
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
+        (info / "entry_points.txt").write_text(f"[rollcage]\n{name} = {name}\n")
+        (tmp_path / f"site/{name}.py").write_text(source)
+        return {"PYTHONPATH": str(tmp_path / "site")}
+
+    (tmp_path / "a.csv").write_text("prompt,answer\n?,007\n")
+    return add
+
+
+def test_a_strangers_plugin_is_listed_configured_and_run_beside_a_broken_one(site, cli):
+    site("broken", "raise ImportError('no libfoo')")
+    env = site("acme", ACME)
+    listed = {row["name"]: row for row in cli("plugins", "--json", env=env).json["backends"]}
+    assert [listed["parrot"][key] for key in ("kind", "distribution", "capabilities")] == [
+        "provider",
+        "acme",
+        ["squawks"],
+    ]
+    assert "no_such_sdk" in listed["dead"]["error"]
+
+    done = cli("eval", "a.csv", "-m", "parrot", "--set", "model.says=007", "--json", env=env)
+    assert (done.returncode, done.json["mean_reward"]) == (0, 1)
+    assert "broken failed to load: ImportError: no libfoo" in done.err
+    assert "dead of acme failed to load" in cli("eval", "a.csv", "-m", "dead", env=env).err
+
+
+def test_two_plugins_with_one_name_are_both_named(site, cli):
+    site("acme", ACME)
+    done = cli("eval", "a.csv", "-m", "parrot", env=site("rival", ACME))
+    assert (done.returncode, "acme" in done.err, "rival" in done.err) == (2, True, True)
+
+
+def test_a_missing_first_party_backend_comes_with_its_command():
+    with pytest.raises(UsageError, match="rollcage plugins install local-model"):
+        Registry().entry("provider", "local")
+
+
+def test_help_imports_nothing_heavy():
+    probe = "import sys; from rollcage.cli.main import main; main([]); print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout.split()
+    assert "rollcage_local_model" in modules
+    assert not {"pydantic", "aiohttp", "rich", "numpy", "httpx", "asyncio"} & set(modules)
+
+
+def test_the_catalog_matches_the_source():
+    found = {}
+    for path in ROOT.glob("plugins*/*/pyproject.toml"):
+        project = tomllib.loads(path.read_text())["project"]
+        offers = {
+            f"{e.kind}:{e.name}"
+            for k in hooks.HOOKS
+            for e in installed().entries(k)
+            if e.distribution == project["name"]
+        }
+        siblings = {name.removeprefix("rollcage-") for name in project["dependencies"] if name.startswith("rollcage-")}
+        found[project["name"].removeprefix("rollcage-")] = (str(path.parent.relative_to(ROOT)), offers, siblings)
+    assert found == {
+        name: (about.folder, set(about.offers), set(about.siblings)) for name, about in catalog.PLUGINS.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("origin", "expected"),
+    [
+        (
+            {"url": "https://host/r.git", "vcs_info": {"vcs": "git", "commit_id": "abc", "requested_revision": "main"}},
+            [
+                "rollcage[parquet] @ git+https://host/r.git@abc",
+                "rollcage-benchmarks[reasoning-gym] @ git+https://host/r.git@abc#subdirectory=plugins/benchmarks",
+            ],
+        ),
+        (
+            {"url": ROOT.as_uri(), "dir_info": {"editable": True}},
+            ["-e", f"{ROOT}[parquet]", "-e", f"{ROOT}/plugins/benchmarks[reasoning-gym]"],
+        ),
+        (
+            {"url": "file:///w/rollcage-1-py3-none-any.whl", "archive_info": {}},
+            [
+                "rollcage[parquet] @ file:///w/rollcage-1-py3-none-any.whl",
+                "rollcage-benchmarks[reasoning-gym] @ file:///w/rollcage_benchmarks-1-py3-none-any.whl",
+            ],
+        ),
+    ],
+)
+def test_every_first_party_name_is_installed_by_its_address(origin, expected):
+    assert requirements(["parquet", "reasoning-gym"], origin) == expected

@@ -1,0 +1,109 @@
+"""The built-in rewards."""
+
+import pytest
+
+import rollcage as rc
+from rollcage.builtins.data.questions import Question
+from rollcage.errors import UsageError
+from rollcage.records import Message, Node, Turn, Usage
+
+
+async def score(name, answer, reply, choices=None, **settings):
+    kind = rc.find("reward", name)
+    reward, task = kind(kind.Config(**settings)), Question(prompt="?", answer=answer, choices=choices)
+    reward.admit(task)
+    turn = Turn(node=0, tools=[], finish="stop", usage=Usage(), seconds=0)
+    trace = rc.Trace(nodes=[Node(parent=None, message=Message(role="assistant", content=reply))], turns=[turn])
+    return await reward.score(task, trace)
+
+
+CASES = {
+    "exact": [
+        ("007", " 007\n", True),
+        ("007", "7", False),
+        ("Paris", "paris", False),
+        ("é", "e\u0301", True),
+        (["a", "b"], "b", True),
+        ("a", "<think>b</think>\na", True),
+    ],
+    "contains": [
+        ("Paris", "It is paris.", True),
+        ("7", "It is 7.", True),
+        ("7", "17 or 7.5", False),
+        ("a.c", "abc", False),
+        ("Paris", "<think>Paris, perhaps", False),
+    ],
+    "regex": [(r"^\d+$", "12", True), (r"^\d+$", "12a", False)],
+    "number": [
+        ("1,000", "$1000.00", True),
+        ("1000", r"\boxed{1{,}000} after 3 tries", True),
+        ("1 000", "1,000.", True),
+        ("18", "<think>18</think>I do not know", False),
+        ("18", "18, or else 19", False),
+        ("18", r"\boxed{17, 18}", False),
+        ("18", r"\boxed{9 \times 2 = 18}", True),
+        ("18", r"\boxed{18 \text{ cm}^2}", True),
+        ("work 3 + 4\n#### 7", "7", True),
+        ("-3", "so it is −3", True),
+        ("-3", "10-3", False),
+        ("3", "it is -3", False),
+        ("-5", "-$5", True),
+        ("0.5", r"\boxed{\frac{1}{2}}", True),
+        ("1/2", ".5", True),
+        ("3,5", "3.5", True),
+        ("1500", "1.5e3", True),
+        ("3", "1,2,3", True),
+        ("5", "5, or 1/0", False),
+        ("9007199254740993", "9007199254740992", False),
+        pytest.param("9", "9" * 1_000_000, False, id="huge"),
+    ],
+    "choice": [
+        ("B", "b", True),
+        ("B", "**(B)**", True),
+        ("B", "B. Paris", True),
+        ("B", "A is wrong. The answer is (B).", True),
+        ("B", "Answer: B\nOption A is wrong.", True),
+        ("B", r"\boxed{\text{B}}", True),
+        ("B", "I pick B", True),
+        ("A", "A cat is not a dog", False),
+        ("A", "The answer is A because of this", True),
+        ("A", "The answer is A or B", False),
+        ("A", "The answer is A, B, C, D", False),
+        ("A", "A) x\nB) y", False),
+        ("A", "A. B. C. D.", False),
+        ("B", "A B C D", False),
+        ("B", "The answer is B. No, the answer is C.", False),
+        ("C", "The answer is B. No, the answer is C.", True),
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "reply", "right"),
+    [
+        pytest.param(name, *getattr(case, "values", case), id=f"{name}-{number}")
+        for name, cases in CASES.items()
+        for number, case in enumerate(cases)
+    ],
+)
+async def test_verdicts(name, answer, reply, right):
+    assert await score(name, answer, reply) == right
+
+
+async def test_settings():
+    assert await score("exact", "Paris", "PARIS", ignore_case=True)
+    assert await score("regex", "7", "Answer: 3. Answer: 7", pattern=r"Answer: (\d+)")
+    assert not await score("regex", "3", "Answer: 3. Answer: 7", pattern=r"Answer: (\d+)")
+    assert await score("regex", None, "ok", pattern="^ok$")
+    assert await score("number", "3.14159", "3.14", tolerance=0.001)
+    assert await score("choice", "Rome", "B", choices=["Oslo", "Rome"])
+    assert await score("choice", "B", "Rome.", choices=["Oslo", "Rome"])
+
+
+@pytest.mark.parametrize(
+    ("name", "answer"),
+    [("contains", " "), ("exact", None), ("number", "many"), ("number", "1 or 2"), ("regex", "("), ("choice", "Rome")],
+)
+async def test_an_answer_that_nothing_could_match_is_refused(name, answer):
+    with pytest.raises(UsageError):
+        await score(name, answer, "")
