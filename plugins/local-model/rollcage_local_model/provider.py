@@ -1,0 +1,138 @@
+"""The `local` provider.
+
+The model lives in a worker process. Neither a download nor the engine's pass over a long prompt can be interrupted
+in a thread, but a process can always be ended, and it never holds the event loop's GIL.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from rollcage.contracts import ModelSettings, Provider
+from rollcage.errors import ProviderError, UsageError
+from rollcage.records import Json, Reply, Request, dumps, loads
+from rollcage_local_model import wire
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_MAX_LINE = 2**26
+_SECONDS_TO_EXIT = 2
+
+
+class LocalSettings(ModelSettings):
+    precision: Literal["float32", "int8"] = "float32"
+    """`int8` is faster, and changes some replies."""
+    batch_size: int = Field(default=32, ge=1, le=1024)
+    threads: int | None = Field(default=None, ge=1, le=1024)
+
+
+class Local(Provider):
+    Config = LocalSettings
+    config: LocalSettings
+
+    def __init__(self, config: LocalSettings) -> None:
+        super().__init__(config)
+        self._model = config.model or DEFAULT_MODEL
+        self._worker: asyncio.subprocess.Process | None = None
+        self._listener: asyncio.Task[None] | None = None
+        self._waiting: dict[int, asyncio.Future[Json]] = {}
+        self._ids = itertools.count()
+
+    def knows_price(self) -> bool:
+        return True
+
+    def check(self) -> None:
+        self._source()
+
+    async def start(self) -> None:
+        settings = self.config.model_dump(include={"precision", "batch_size", "threads"})
+        self._worker = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "rollcage_local_model.worker", self._source(), dumps(settings)),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            env={**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1"},
+            start_new_session=True,  # Ctrl-C is for the run, which then closes the provider
+            limit=_MAX_LINE,
+        )
+        greeting = await self._receive()
+        if "error" in greeting:
+            raise UsageError(f"Cannot run {self._model}: {greeting['error']}")
+        self._listener = asyncio.create_task(self._listen())
+
+    async def complete(self, request: Request) -> Reply:
+        if not self._listener or self._listener.done():
+            raise ProviderError(f"{self._model} is not running.", "unreachable")
+        number = next(self._ids)
+        self._send({"id": number, "job": wire.job(request)})
+        future = self._waiting[number] = asyncio.get_running_loop().create_future()
+        try:
+            result = await future
+        except asyncio.CancelledError:
+            self._send({"id": number, "cancel": True})
+            raise
+        finally:
+            del self._waiting[number]
+        if "error" in result:
+            raise ProviderError(f"{self._model}: {result['error']}", result["fault"])
+        request.notes.extend(result["notes"])
+        return wire.reply(result, self._model)
+
+    async def close(self) -> None:
+        if not (worker := self._worker):
+            return
+        assert worker.stdin
+        worker.stdin.close()
+        try:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(worker.wait(), _SECONDS_TO_EXIT)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                worker.kill()
+        await worker.wait()
+        if self._listener:
+            await self._listener
+
+    def _source(self) -> str:
+        """A folder's absolute path, or a name on the hub."""
+        folder = Path(os.path.expanduser(self._model))  # noqa: PTH111 (pathlib's raises for an unknown user)
+        if self.config.model and folder.is_dir():
+            return str(folder.resolve())
+        if not _HUB_NAME.fullmatch(self._model):
+            raise UsageError(
+                f"{self._model} is neither a folder nor a Hugging Face model. Write local/ORG/NAME or local/./FOLDER."
+            )
+        return self._model
+
+    def _send(self, message: Json) -> None:
+        assert self._worker
+        assert self._worker.stdin
+        if not self._worker.stdin.is_closing():
+            self._worker.stdin.write(dumps(message) + b"\n")
+
+    async def _receive(self) -> Json:
+        """The worker's next message. Once it has gone, that is an error with no id."""
+        assert self._worker
+        assert self._worker.stdout
+        line = await self._worker.stdout.readline()
+        if line.endswith(b"\n"):
+            return dict(loads(line))
+        status = await self._worker.wait()
+        hint = " It may have run out of memory." if status == -9 else ""
+        return {"error": f"its process ended with status {status}.{hint}", "fault": "unreachable"}
+
+    async def _listen(self) -> None:
+        while "id" in (message := await self._receive()):
+            future = self._waiting.get(message["id"])
+            if future and not future.done():
+                future.set_result(message)
+        for future in self._waiting.values():
+            if not future.done():
+                future.set_result(message)

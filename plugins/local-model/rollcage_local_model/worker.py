@@ -1,0 +1,71 @@
+"""The process that holds the model. It speaks JSON lines on stdin and stdout, and lives only while stdin is open."""
+
+import json
+import os
+import signal
+import sys
+import threading
+from typing import TYPE_CHECKING, Any
+
+from rollcage.errors import ProviderError, describe
+
+if TYPE_CHECKING:
+    from rollcage_local_model.engine import Engine
+
+
+class Worker:
+    engine: "Engine"
+
+    def __init__(self) -> None:
+        self._out = os.fdopen(os.dup(1), "w")
+        self._sending = threading.Lock()
+        os.dup2(2, 1)  # whatever a library prints must not land among the messages
+
+    def run(self, source: str, settings: dict[str, Any]) -> None:
+        # While the model is prepared, unwind on the way out, so that half-written files are removed.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        threading.Thread(target=self._listen, daemon=True).start()
+        try:
+            from rollcage_local_model.cache import prepared
+            from rollcage_local_model.engine import Engine
+
+            with prepared(source) as folder:
+                self.engine = Engine(folder, self._send, **settings)
+        except Exception as error:
+            self._send({"error": describe(error)})
+            return
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        self._send({"ready": True})
+        self.engine.serve()
+
+    def _listen(self) -> None:
+        try:
+            # Not sys.stdin: a thread that is blocked on it aborts the interpreter's shutdown.
+            for line in os.fdopen(os.dup(0), "rb"):
+                self._handle(json.loads(line))
+        finally:
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+            threading.Event().wait(1)
+            os._exit(1)
+
+    def _handle(self, message: dict[str, Any]) -> None:
+        if "cancel" in message:
+            self.engine.cancel(message["id"])
+            return
+        try:
+            self.engine.submit(message["id"], **message["job"])
+        except ProviderError as error:
+            self._send({"id": message["id"], "error": str(error), "fault": error.fault})
+        except Exception as error:
+            self._send({"id": message["id"], "error": describe(error), "fault": "request"})
+
+    def _send(self, message: dict[str, Any]) -> None:
+        with self._sending:
+            try:
+                print(json.dumps(message), file=self._out, flush=True)
+            except BrokenPipeError:
+                os._exit(1)
+
+
+if __name__ == "__main__":
+    Worker().run(sys.argv[1], json.loads(sys.argv[2]))

@@ -1,0 +1,143 @@
+import contextlib
+import json
+
+import ml_dtypes
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from rollcage_local_model.provider import Local, LocalSettings
+
+TEMPLATE = "{% for m in messages %}<s>{{ m.role[0] }}:{{ m.content }}{{ eos_token }}{% endfor %}<s>a:"
+VOCABULARY = ["<s>", "</s>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+
+
+class Llama:
+    """A tiny random Llama in a folder, and a forward pass that shares no code with the plugin."""
+
+    def __init__(self, folder, *, template=TEMPLATE, shards=1, dtype=ml_dtypes.bfloat16, seed=0, **config):
+        self.folder = folder
+        self.config = {
+            "architectures": ["LlamaForCausalLM"],
+            "model_type": "llama",
+            "num_hidden_layers": 2,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 2,
+            "hidden_size": 32,
+            "intermediate_size": 48,
+            "vocab_size": len(VOCABULARY),
+            "max_position_embeddings": 512,
+            "rms_norm_eps": 0.01,  # large enough that ignoring it shows
+            "rope_theta": 500,
+            **config,
+        }
+        weights = self._random(np.random.default_rng(seed))
+        # A logit of 0 is never the largest, so a greedy reply never ends by itself.
+        weights.get("lm_head.weight", weights["model.embed_tokens.weight"])[1] = 0
+        self.weights = {name: value.astype(dtype) for name, value in weights.items()}
+        folder.mkdir(exist_ok=True)
+        self._save_weights(shards)
+        self.tokenizer = Tokenizer(models.BPE({token: index for index, token in enumerate(VOCABULARY)}, []))
+        self.tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        self.tokenizer.decoder = decoders.ByteLevel()
+        self.tokenizer.add_special_tokens(VOCABULARY[:2])
+        self.tokenizer.save(str(folder / "tokenizer.json"))
+        self.write("config.json", self.config)
+        self.write("tokenizer_config.json", {"chat_template": template, "eos_token": {"content": "</s>"}})
+
+    def write(self, name, value):
+        (self.folder / name).write_text(json.dumps(value))
+
+    def text(self, ids):
+        return self.tokenizer.decode(ids, skip_special_tokens=False)
+
+    def logprobs(self, tokens):
+        """The distribution from which each completion id was drawn."""
+        config, ids = self.config, tokens.prompt_ids + tokens.completion_ids[:-1]
+        w = {name.removeprefix("model.").removesuffix(".weight"): v.astype(float) for name, v in self.weights.items()}
+        heads, kv_heads, n = config["num_attention_heads"], config["num_key_value_heads"], len(ids)
+
+        def norm(x, name):
+            return x / np.sqrt((x**2).mean(-1, keepdims=True) + config["rms_norm_eps"]) * w[name]
+
+        def rotate(x):
+            half = x.shape[-1] // 2
+            theta = config.get("rope_parameters", config)["rope_theta"]
+            turns = np.exp(1j * np.arange(n)[:, None, None] * theta ** (-np.arange(half) / half))
+            z = (x[..., :half] + 1j * x[..., half:]) * turns
+            return np.concatenate([z.real, z.imag], -1)
+
+        def log_softmax(x):
+            return x - np.logaddexp.reduce(x, -1, keepdims=True)
+
+        x = w["embed_tokens"][ids]
+        for at in (f"layers.{index}." for index in range(config["num_hidden_layers"])):
+            h = norm(x, at + "input_layernorm")
+            q = (h @ w[at + "self_attn.q_proj"].T).reshape(n, heads, -1)
+            k, v = (
+                (h @ w[f"{at}self_attn.{part}_proj"].T).reshape(n, kv_heads, -1).repeat(heads // kv_heads, 1)
+                for part in "kv"
+            )
+            scores = np.einsum("ihd,jhd->hij", rotate(q), rotate(k)) / np.sqrt(q.shape[-1])
+            attention = np.exp(log_softmax(np.where(np.tri(n), scores, -np.inf)))
+            x = x + np.einsum("hij,jhd->ihd", attention, v).reshape(n, -1) @ w[at + "self_attn.o_proj"].T
+            h = norm(x, at + "post_attention_layernorm")
+            gate = h @ w[at + "mlp.gate_proj"].T
+            x = x + (gate / (1 + np.exp(-gate)) * (h @ w[at + "mlp.up_proj"].T)) @ w[at + "mlp.down_proj"].T
+        return log_softmax(norm(x, "norm") @ w.get("lm_head", w["embed_tokens"]).T)[len(tokens.prompt_ids) - 1 :]
+
+    def _random(self, rng):
+        config = self.config
+        hidden, inner, heads = config["hidden_size"], config["intermediate_size"], config["num_attention_heads"]
+        head = config.get("head_dim", hidden // heads)
+        layer = {
+            "input_layernorm": (hidden,),
+            "post_attention_layernorm": (hidden,),
+            "self_attn.q_proj": (heads * head, hidden),
+            "self_attn.k_proj": (config["num_key_value_heads"] * head, hidden),
+            "self_attn.v_proj": (config["num_key_value_heads"] * head, hidden),
+            "self_attn.o_proj": (hidden, heads * head),
+            "mlp.gate_proj": (inner, hidden),
+            "mlp.up_proj": (inner, hidden),
+            "mlp.down_proj": (hidden, inner),
+        }
+        shapes = {f"model.layers.{i}.{name}": layer[name] for i in range(config["num_hidden_layers"]) for name in layer}
+        shapes |= {"model.embed_tokens": (config["vocab_size"], hidden), "model.norm": (hidden,)}
+        if not config.get("tie_word_embeddings"):
+            shapes["lm_head"] = (config["vocab_size"], hidden)
+        return {f"{name}.weight": rng.normal(len(shape) == 1, 0.3, shape) for name, shape in shapes.items()}
+
+    def _save_weights(self, shards):
+        files = [f"model-{index}.safetensors" for index in range(shards)] if shards > 1 else ["model.safetensors"]
+        homes = {name: files[index % shards] for index, name in enumerate(self.weights)}
+        for file in files:
+            save_file({name: value for name, value in self.weights.items() if homes[name] == file}, self.folder / file)
+        if shards > 1:
+            self.write("model.safetensors.index.json", {"weight_map": homes})
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "rollcage" / "models"
+
+
+@pytest.fixture
+def llama(tmp_path):
+    return lambda **options: Llama(tmp_path / "llama", **options)
+
+
+@pytest.fixture
+def running():
+    @contextlib.asynccontextmanager
+    async def running(model="", **settings):
+        provider = Local(LocalSettings(name=f"local/{model}" if model else "local", **{"threads": 1, **settings}))
+        try:
+            provider.check()
+            await provider.start()
+            yield provider
+        finally:
+            await provider.close()
+
+    return running
