@@ -59,13 +59,13 @@ def test_eval_report_and_resume(cli, model, tmp_path_factory):
     (cli.folder / "a.toml").write_text('[taskset]\nid = "tasks.py"\nn = 99\n[run]\nrollouts = 5\n')
     done = cli("eval", "--config", "a.toml", *model.flags, "-r", 2, "--set", "taskset.n=5", "--json")
     assert done.returncode == 1
-    assert [done.json[key] for key in ("episodes", "scored", "errors", "mean_reward", "stderr")] == [
+    assert [done.json[key] for key in ("episodes", "scored", "errors", "mean_reward")] == [
         10,
         8,
         2,
         0.75,
-        0.25,
     ]
+    assert done.json["stderr"] == pytest.approx(0.25)
     assert model.calls[0].body["model"] == "org/name"
     assert cli("report", "run", "--json").json == done.json
 

@@ -45,9 +45,13 @@ def test_keys_never_change():
         tags: set[str] = Field(default_factory=set)
         table: dict = Field(default_factory=dict)
 
-    assert keys([Echo(prompt="a"), Rich(prompt="a"), Echo(id=7, prompt="a")]) == ["KEY1", "KEY1-2", "7"]
+    assert keys([Echo(prompt="a"), Rich(prompt="a"), Echo(id=7, prompt="a")]) == [
+        "732acbb3e402e912",
+        "732acbb3e402e912-2",
+        "7",
+    ]
     prompt = [{"role": "user", "content": "é"}]
-    assert keys([Rich(prompt=prompt, tags=set("abcdef"), table={1: 2, "b": None})]) == ["KEY2"]
+    assert keys([Rich(prompt=prompt, tags=set("abcdef"), table={1: 2, "b": None})]) == ["199a4802e000f69a"]
 
 
 def test_a_repeated_id_is_refused_before_any_call(evaluate):

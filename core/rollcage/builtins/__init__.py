@@ -1,10 +1,13 @@
 """The backends that come with Rollcage. They use the same hooks and the same public API as any plugin."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import rollcage as rc
 
-Register = Callable[..., None]
+if TYPE_CHECKING:
+    from rollcage.contracts import Register
 
 _PRESETS = {
     "anthropic": "Anthropic",

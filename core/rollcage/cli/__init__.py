@@ -1,6 +1,13 @@
 """The command line. Its commands register through the same hook as a plugin's."""
 
-from rollcage.plugins.hooks import Register, hookimpl
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from rollcage.plugins.hooks import hookimpl
+
+if TYPE_CHECKING:
+    from rollcage.contracts import Register
 
 
 @hookimpl

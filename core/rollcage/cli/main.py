@@ -1,6 +1,7 @@
 """`rollcage`: picks the command, and turns its outcome into an exit status."""
 
 import argparse
+import io
 import json
 import logging
 import os
@@ -18,6 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     logger = logging.getLogger("rollcage")
     logger.handlers, logger.propagate = [Warnings()], False
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may be ASCII
     try:
         return _run(words)
     except RollcageError as error:

@@ -70,8 +70,8 @@ def _read(text: str, options: list[Any]) -> Any:
     with contextlib.suppress(ValueError, RecursionError):
         value = json.loads(text)
     lists = [option for option in options if (get_origin(option) or option) in (list, tuple, set, frozenset)]
-    if isinstance(value, str) or value is None or (lists and isinstance(value, list)):
-        return [value] if lists and value is not None and not any(map(_takes_text, options)) else value
+    if value is None or (lists and isinstance(value, list)):
+        return value
     if any(map(_takes_text, options)):
         return text
     return [_read(text, list(get_args(lists[0])))] if lists else value

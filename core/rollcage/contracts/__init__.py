@@ -1,6 +1,6 @@
 """What a plugin implements, and what it is handed in return."""
 
-from rollcage.contracts.backend import Backend, Settings
+from rollcage.contracts.backend import Backend, Register, Settings
 from rollcage.contracts.dialect import Assembler, Dialect, Event
 from rollcage.contracts.env import Agent, Agents, Env, Rollout
 from rollcage.contracts.harness import Conversation, Harness, Seat, Tools
@@ -23,6 +23,7 @@ __all__ = [
     "ModelSettings",
     "Price",
     "Provider",
+    "Register",
     "Reward",
     "Rollout",
     "Seat",

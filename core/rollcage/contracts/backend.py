@@ -1,8 +1,15 @@
 """What every backend has: a typed config, capabilities, and a life as long as the run's."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from pydantic import BaseModel, ConfigDict
+
+
+class Register(Protocol):
+    """What each hook is handed."""
+
+    def __call__(self, name: str, target: str, *, summary: str = "") -> None:
+        """`target` is `module:attribute`, imported only when `name` is chosen. `summary` is one line of help."""
 
 
 class Settings(BaseModel):

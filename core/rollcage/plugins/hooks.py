@@ -3,9 +3,14 @@
 A hook may gain arguments, and `register` may gain keywords; neither ever loses one.
 """
 
-from typing import Protocol
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import pluggy
+
+if TYPE_CHECKING:
+    from rollcage.contracts import Register
 
 hookspec = pluggy.HookspecMarker("rollcage")
 hookimpl = pluggy.HookimplMarker("rollcage")
@@ -23,11 +28,6 @@ HOOKS = {
     "exporter": "rollcage_exporters",
     "command": "rollcage_commands",
 }
-
-
-class Register(Protocol):
-    def __call__(self, name: str, target: str, *, summary: str = "") -> None:
-        """`target` is `module:attribute`, imported only when `name` is chosen. `summary` is one line of help."""
 
 
 @hookspec

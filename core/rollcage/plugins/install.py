@@ -61,6 +61,7 @@ def _requirement(plugin: str | None, extras: list[str], origin: dict[str, Any]) 
         place, _, wheel = url.rpartition("/")
         return [f"{distribution}{suffix} @ {place}/{wheel.replace('rollcage', distribution.replace('-', '_'), 1)}"]
     if vcs := origin.get("vcs_info"):
+        url = url.replace("file:///", "file://localhost/")  # pip before 24 wants a host
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     subdirectory = "/".join(filter(None, [origin.get("subdirectory"), folder]))
     return [f"{distribution}{suffix} @ {url}" + (f"#subdirectory={subdirectory}" if subdirectory else "")]

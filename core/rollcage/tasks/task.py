@@ -70,7 +70,7 @@ def _plain(value: Any) -> Any:
 
 def _text_keys(value: Any) -> Any:
     if isinstance(value, dict):
-        return {_canonical(key): _text_keys(item) for key, item in value.items()}
+        return {key if isinstance(key, str) else _canonical(key): _text_keys(item) for key, item in value.items()}
     return [_text_keys(item) for item in value] if isinstance(value, list | tuple) else value
 
 

@@ -130,7 +130,7 @@ class ScriptedModel:
             return web.json_response(dialect.write_error(400, describe(error))[0], status=400)
         self.calls.append(call)
         try:
-            step = await self._step(call, dialect)
+            step = await self._step(call)
         except asyncio.CancelledError:
             call.dropped = True
             raise
@@ -144,8 +144,8 @@ class ScriptedModel:
             http.transport.close()
         return response
 
-    async def _step(self, call: Call, dialect: Dialect) -> Step:
-        if self._key and any(call.headers.get(name) != value for name, value in dialect.headers(self._key).items()):
+    async def _step(self, call: Call) -> Step:
+        if self._key and not any(value.removeprefix("Bearer ") == self._key for value in call.headers.values()):
             return Fault(401, "wrong key")
         if callable(self.script):
             step = self.script(call)

@@ -82,7 +82,7 @@ def _legacy_encoding(data: bytes) -> str | None:
     # Western text has an accent here and there, which is too little for statistics. Other scripts come in runs.
     runs = re.findall(rb"[\x80-\xff]+", data)
     if sum(map(len, runs)) < 1.5 * len(runs):
-        mac = re.search(rb"[\x81\x8d\x8f\x90\x9d]|[a-z][\x87-\x8b\x8e\x9f][a-z]", data)
+        mac = re.search(rb"[\x81\x8d\x8f\x90\x9d]|[a-z][\x87-\x8a\x8e\x9f]", data)
         return "mac_roman" if mac else "cp1252"
     import charset_normalizer
 

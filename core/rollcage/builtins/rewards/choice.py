@@ -11,9 +11,7 @@ _EDGE = 2000  # characters at each end of a reply that are searched
 
 _LETTER = r"(?<![\w'\u2019-])([A-Z])(?![\w'\u2019-])"
 _ALONE = re.compile(r"[\W_]*(?:text(?:bf)?\W+)?([A-Za-z])[\W_]*")
-_STATED = re.compile(
-    rf"(?i:answer|option|choice)(?i: is| would be)?[\s:=*(\[$\"']{{1,8}}(?i:option |choice )?{_LETTER}(.*)"
-)
+_STATED = re.compile(rf"(?i:answer)(?i: is| would be)?[\s:=*(\[$\"']{{1,8}}(?i:option |choice )?{_LETTER}")
 _ALTERNATIVE = re.compile(
     r"[)\]*.]{0,3}\s{0,3}(?:,|/|&|or\b|and\b)[\s(*]{0,4}(?:or |and )?[A-Z](?![\w'\u2019])(?! [a-z])"
 )
@@ -35,13 +33,12 @@ class Choice(AnswerReward):
 def picked(reply: str) -> str | None:
     if len(reply) > 2 * _EDGE:
         reply = f"{reply[:_EDGE]}\n{reply[-_EDGE:]}"
-    inside = boxed(reply)
-    if alone := _ALONE.fullmatch((inside or reply)[:40]) if len(inside or reply) <= 40 else None:
+    reply = boxed(reply) or reply
+    if len(reply) <= 40 and (alone := _ALONE.fullmatch(reply)):
         return alone[1].upper()
-    reply = _WORD.sub("", inside or reply)
-    if stated := [match for match in _STATED.finditer(reply) if match[0].lower().startswith("answer")]:
-        letter, rest = stated[-1].groups()
-        return None if _ALTERNATIVE.match(rest) or _STATED.search(rest) else str(letter)
+    reply = _WORD.sub("", reply)
+    if stated := list(_STATED.finditer(reply)):
+        return None if _ALTERNATIVE.match(reply, stated[-1].end()) else stated[-1][1]
     labels = set(_LABEL.findall(reply))
     letters = labels if len(labels) == 1 and len(set(re.findall(r"\b([A-Z])[).:]\s", reply))) <= 1 else None
     letters = letters or set(re.findall(_LETTER, reply))

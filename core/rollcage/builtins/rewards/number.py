@@ -18,6 +18,7 @@ _DECIMAL = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:[eE][-+]?\d{1,3}(?!\d)
 _NUMBER = re.compile(rf"(?P<minus>(?<![A-Za-z\d)\]-])-[$€£¥]?)?(?P<top>{_DECIMAL})(?:/(?P<bottom>{_DECIMAL}))?")
 _FRACTION = re.compile(r"\\[dt]?frac\s*\{\s*(-?[\d.,]+)\s*\}\s*\{\s*([\d.,]+)\s*\}")
 _THIN_SPACE = re.compile(r"(?<=\d)(?:\{,\}|\\,|,\\!|[\u00a0\u2009\u202f'\u2019])(?=\d{3}(?!\d))")
+_UNIT_POWER = re.compile(r"(?<=[a-z])\}?\^\{?[23]\}?")  # as in cm^2
 _DECIMAL_COMMA = re.compile(r"(?:-?\d{1,3}(?:\.\d{3})+,\d+|-?0,\d+|-?\d+,(?:\d{1,2}|\d{4,}))")
 
 
@@ -54,7 +55,7 @@ def expected(answer: str) -> Fraction | None:
 def numbers(text: str) -> list[Fraction | None]:
     """Each number in the text. None stands for one that has no value, such as 1/0."""
     text = text[-_TAIL:].replace("\u2212", "-").replace("\\$", "$")
-    text = _FRACTION.sub(r"\1/\2", _THIN_SPACE.sub(",", re.sub(r"\^\{?(?:\\circ|[23](?<=m\^.))\}?", "", text)))
+    text = _FRACTION.sub(r"\1/\2", _THIN_SPACE.sub(",", _UNIT_POWER.sub("", text)))
     return [_value(match) for match in _NUMBER.finditer(text)]
 
 
