@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
 from itertools import count
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 from hypothesis import settings
 
 import rollcage as rc
+from rollcage.errors import UsageError
 from rollcage.testing import ScriptedModel
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
@@ -38,6 +40,28 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("ROLLCAGE_TEST_DATA does not name the folder of public test data")
     return folder
+
+
+@pytest.fixture
+def runtime_table(lacking, monkeypatch):
+    """The `[runtime]` table that works on this machine, by its name in the file that `.ci/engines` writes."""
+    path = os.environ.get("ROLLCAGE_TEST_RUNTIMES")
+    tables = tomllib.loads(Path(path).read_text()) if path else {}
+    for variable, value in tables.get("env", {}).items():
+        monkeypatch.setenv(variable, value)
+
+    def runtime_table(name):
+        if name not in (*tables, "subprocess", "bubblewrap"):  # those two need no image
+            lacking(f"ROLLCAGE_TEST_RUNTIMES has no table for {name}")
+        table = {"type": name} | tables.get(name, {})
+        runtime = rc.find("runtime", table["type"])
+        try:
+            runtime(runtime.Config(**{key: value for key, value in table.items() if key != "type"})).check()
+        except UsageError as error:
+            lacking(str(error))
+        return table
+
+    return runtime_table
 
 
 @pytest.fixture

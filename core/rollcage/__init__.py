@@ -17,11 +17,13 @@ if TYPE_CHECKING:
     from rollcage.records import Trace as Trace
     from rollcage.run.api import aevaluate as aevaluate
     from rollcage.run.api import evaluate as evaluate
+    from rollcage.sandbox.sandbox import Sandbox as Sandbox
     from rollcage.store.folder import Run as Run
     from rollcage.tasks.marks import metric as metric
     from rollcage.tasks.marks import reward as reward
     from rollcage.tasks.marks import stop as stop
     from rollcage.tasks.marks import tool as tool
+    from rollcage.tasks.spec import SandboxSpec as SandboxSpec
     from rollcage.tasks.task import Task as Task
     from rollcage.tasks.taskset import taskset as taskset
     from rollcage.tasks.toolset import Toolset as Toolset
@@ -32,8 +34,10 @@ _HOMES = {
     "plugins.registry": ["find"],
     "records": ["Episode", "Image", "Message", "Score", "Trace"],
     "run.api": ["aevaluate", "evaluate"],
+    "sandbox.sandbox": ["Sandbox"],
     "store.folder": ["Run"],
     "tasks.marks": ["metric", "reward", "stop", "tool"],
+    "tasks.spec": ["SandboxSpec"],
     "tasks.task": ["Task"],
     "tasks.taskset": ["taskset"],
     "tasks.toolset": ["Toolset"],

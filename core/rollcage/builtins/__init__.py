@@ -46,6 +46,12 @@ def rollcage_providers(register: Register) -> None:
 @rc.hookimpl
 def rollcage_harnesses(register: Register) -> None:
     register("chat", f"{__name__}.chat:ChatHarness", summary="a tool-calling loop in this process")
+    register("bash", f"{__name__}.bash:BashHarness", summary="that loop, with a shell and an editor in a sandbox")
+
+
+@rc.hookimpl
+def rollcage_runtimes(register: Register) -> None:
+    register("subprocess", f"{__name__}.subprocess:Subprocess", summary="a scratch folder, with no isolation")
 
 
 @rc.hookimpl

@@ -17,3 +17,5 @@ def rollcage_commands(register: Register) -> None:
     register("report", "rollcage.cli.results:Report", summary="sum up a run")
     register("export", "rollcage.cli.results:Export", summary="write a run's episodes in another format")
     register("plugins", "rollcage.cli.plugins:Plugins", summary="list the installed backends, or install more")
+    register("doctor", "rollcage.cli.machine:Doctor", summary="say which runtimes work here, and how to mend the rest")
+    register("gc", "rollcage.cli.machine:Gc", summary="remove the sandboxes that dead runs left")

@@ -37,6 +37,7 @@ class Eval(Command):
         add("--dialect", metavar="NAME", help="chat, responses or anthropic")
         add("--api-key-env", metavar="NAME", help="the variable that holds the key")
         add("--harness", metavar="NAME", help="the program that the model runs in (default: chat)")
+        add("--runtime", metavar="NAME", help="what makes sandboxes (default: the best that isolates and works here)")
         add("--reward", metavar="NAME", help="score with this reward (default for a data file: exact)")
         add("-n", "--tasks", dest="n", type=int, metavar="TASKS", help="play only this many tasks")
         add("-r", "--rollouts", type=int, metavar="COUNT", help="rollouts for each task (default: 1)")

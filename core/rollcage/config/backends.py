@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar
 
 from rollcage.config.schema import Choice, Config
 from rollcage.config.validation import validate
-from rollcage.contracts import Backend, Env, Harness, Provider, Reward
+from rollcage.contracts import Backend, Env, Harness, Provider, Reward, Runtime, RuntimeSettings
 from rollcage.errors import UsageError, nearest
 from rollcage.plugins import catalog
 from rollcage.plugins.registry import installed
@@ -15,7 +15,7 @@ from rollcage.records import Json
 B = TypeVar("B", bound=Backend)
 
 DEFAULT_PROVIDER = "http"  # for a model that is given by its address
-_OPEN_TABLES = ("taskset", "model")
+_OPEN_TABLES = ("taskset", "model", "runtime")
 
 
 def parse(tables: Mapping[str, Any]) -> Config:
@@ -38,6 +38,10 @@ def build(base: type[B], name: str, table: Mapping[str, Any], where: str, also: 
 
 def _chosen(base: type[B], choice: Choice) -> B:
     return build(base, choice.type, choice.settings, base.__name__.lower(), ("type",))
+
+
+def _choice(table: Json) -> Choice:
+    return validate(Choice, table, "runtime")
 
 
 def _provider(table: Json) -> Provider:
@@ -63,6 +67,8 @@ class Backends:
     harness: Harness
     env: Env
     reward: Reward | None
+    runtime: Runtime | None
+    """Where the config names one."""
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -70,15 +76,22 @@ class Backends:
             harness=_chosen(Harness, config.harness),
             env=_chosen(Env, config.env),
             reward=_chosen(Reward, config.reward) if config.reward else None,
+            runtime=_chosen(Runtime, _choice(config.runtime)) if config.runtime.get("type") else None,
             provider=_provider(config.model),
         )
 
     def all(self) -> list[Backend]:
         return [backend for backend in vars(self).values() if backend]
 
+    def sandbox_defaults(self, config: Config) -> RuntimeSettings:
+        return (
+            self.runtime.config if self.runtime else validate(RuntimeSettings, config.runtime, "runtime", also=["type"])
+        )
+
     def resolved(self, config: Config) -> Json:
         """The config as JSON, with each backend's defaults written out."""
         tables = config.model_dump(mode="json")
+        tables["runtime"] |= self.sandbox_defaults(config).model_dump(mode="json", by_alias=True)
         for name, backend in vars(self).items():
             if backend:
                 tables["model" if name == "provider" else name] |= backend.config.model_dump(mode="json", by_alias=True)

@@ -38,6 +38,7 @@ class Budget(Settings):
 class Deadlines(Settings):
     """Seconds that each step outside the model may take."""
 
+    provision: float = Field(default=3600, gt=0)
     setup: float = Field(default=1800, gt=0)
     tool: float = Field(default=1800, gt=0)
     scoring: float = Field(default=1800, gt=0)
@@ -60,6 +61,7 @@ class Config(Settings):
     sampling: Sampling = Sampling()
     harness: Choice = Choice(type="chat")
     env: Choice = Choice(type="single")
+    runtime: Json = Field(default_factory=dict)
     reward: Choice | None = None
     limits: Limits = Limits()
     budget: Budget = Budget()

@@ -20,6 +20,7 @@ SHORTHANDS = {
     "dialect": "model.dialect",
     "api_key_env": "model.api_key_env",
     "harness": "harness.type",
+    "runtime": "runtime.type",
     "reward": "reward.type",
     "n": "run.tasks",
     "rollouts": "run.rollouts",

@@ -3,29 +3,39 @@
 from rollcage.contracts.backend import Backend, Register, Settings
 from rollcage.contracts.dialect import Assembler, Dialect, Event
 from rollcage.contracts.env import Agent, Agents, Env, Rollout
+from rollcage.contracts.folders import FolderRuntime
 from rollcage.contracts.harness import Conversation, Harness, Seat, Tools
 from rollcage.contracts.output import Command, Exporter
 from rollcage.contracts.provider import ModelSettings, Price, Provider
 from rollcage.contracts.reward import Reward
+from rollcage.contracts.runtime import Box, Kit, LocalPipe, Packed, Pipe, Runtime, RuntimeSettings
 
 __all__ = [
     "Agent",
     "Agents",
     "Assembler",
     "Backend",
+    "Box",
     "Command",
     "Conversation",
     "Dialect",
     "Env",
     "Event",
     "Exporter",
+    "FolderRuntime",
     "Harness",
+    "Kit",
+    "LocalPipe",
     "ModelSettings",
+    "Packed",
+    "Pipe",
     "Price",
     "Provider",
     "Register",
     "Reward",
     "Rollout",
+    "Runtime",
+    "RuntimeSettings",
     "Seat",
     "Settings",
     "Tools",

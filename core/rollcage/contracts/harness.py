@@ -4,10 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from rollcage.contracts.backend import Backend
 from rollcage.records import Message, Reply, Request, ToolCall, ToolSpec
+
+if TYPE_CHECKING:
+    from rollcage.sandbox.sandbox import Sandbox
 
 
 class Tools(Protocol):
@@ -25,6 +28,7 @@ class Seat:
     turn: Callable[[Request], Awaitable[Reply]]
     """The gateway. Raises `Stopped` at a limit and `ProviderError` on failure; a harness may let both through."""
     tools: Tools
+    sandbox: "Sandbox | None"
 
 
 class Conversation(Protocol):
@@ -33,5 +37,11 @@ class Conversation(Protocol):
 
 
 class Harness(Backend, ABC):
+    needs_sandbox: ClassVar[bool] = False
+
+    def tools(self) -> Sequence[Callable[..., Any]]:
+        """Functions of its own, to be offered before the task's."""
+        return ()
+
     @abstractmethod
     def open(self, seat: Seat) -> AbstractAsyncContextManager[Conversation]: ...

@@ -12,8 +12,13 @@ class Plugin(NamedTuple):
 
 
 PLUGINS = {
-    "benchmarks": Plugin("plugins/benchmarks", ("taskset:gsm8k", "taskset:reasoning-gym")),
+    "benchmarks": Plugin("plugins/benchmarks", ("taskset:gsm8k", "taskset:humaneval", "taskset:reasoning-gym")),
     "local-model": Plugin("plugins/local-model", ("provider:local",)),
+    "kits": Plugin("plugins/kits", ("kit:python",)),
+    "apptainer": Plugin("plugins-runtimes/apptainer", ("runtime:apptainer",)),
+    "bubblewrap": Plugin("plugins-runtimes/bubblewrap", ("runtime:bubblewrap",)),
+    "docker": Plugin("plugins-runtimes/docker", ("runtime:docker",)),
+    "podman": Plugin("plugins-runtimes/podman", ("runtime:podman",), ("docker",)),
 }
 
 # Optional dependencies, and the plugin whose extra each is. None stands for the core.

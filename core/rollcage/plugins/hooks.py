@@ -26,13 +26,14 @@ HOOKS = {
     "env": "rollcage_envs",
     "executor": "rollcage_executors",
     "exporter": "rollcage_exporters",
+    "kit": "rollcage_kits",
     "command": "rollcage_commands",
 }
 
 
 @hookspec
 def rollcage_runtimes(register: Register) -> None:
-    """Makers of sandboxes."""
+    """Subclasses of `Runtime`."""
 
 
 @hookspec
@@ -78,6 +79,11 @@ def rollcage_executors(register: Register) -> None:
 @hookspec
 def rollcage_exporters(register: Register) -> None:
     """Subclasses of `Exporter`."""
+
+
+@hookspec
+def rollcage_kits(register: Register) -> None:
+    """Subclasses of `Kit`."""
 
 
 @hookspec

@@ -55,6 +55,8 @@ class Trace(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
     agent: str = "agent"
+    runtime: str | None = None
+    """What made its sandbox, if it had one."""
     nodes: list[Node] = Field(default_factory=list)
     head: int | None = None
     """The node at which the conversation stands."""

@@ -1,21 +1,23 @@
 """One agent's attempt at one task, from set-up to score."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from rollcage.concurrency import call
 from rollcage.config.backends import Backends
 from rollcage.config.schema import Config
-from rollcage.contracts import Conversation, Seat
-from rollcage.errors import HarnessError, RewardError, RolloutError, SetupError, Stopped
+from rollcage.contracts import Conversation, Harness, Seat
+from rollcage.errors import HarnessError, RewardError, RolloutError, SandboxError, SetupError, Stopped
 from rollcage.gateway.gateway import Gateway
 from rollcage.gateway.upstream import Upstream
 from rollcage.records import Message, Trace
 from rollcage.rollout.scoring import Scorer
 from rollcage.rollout.stage import Stage
-from rollcage.tasks.marks import marked
+from rollcage.sandbox.choice import Fleets, combined
+from rollcage.sandbox.fleet import Berth
+from rollcage.tasks.marks import asks_for_sandbox, marked, wants
 from rollcage.tasks.task import Task
 from rollcage.tools.toolbox import Toolbox
 
@@ -26,6 +28,7 @@ class Agent:
     config: Config
     backends: Backends
     upstream: Upstream
+    fleets: Fleets
     traces: list[Trace]
     """The episode's. A trace joins it at once, so that a failed or cancelled rollout is on record too."""
 
@@ -42,32 +45,43 @@ class Agent:
     @asynccontextmanager
     async def _play(self, task: Task, trace: Trace) -> AsyncIterator["Rollout"]:
         self.traces.append(trace)
-        config, backends, deadlines = self.config, self.backends, self.config.deadlines
-        scorer = Scorer(task, trace, {"trace": trace})
-
+        config, harness, deadlines = self.config, self.backends.harness, self.config.deadlines
         async with Stage(trace, "setup", SetupError, deadlines.setup):
+            tools = Toolbox([*harness.tools(), *await _tools_of(task)], deadlines.tool)
+
+        wanted = tools.needs_sandbox or needs_sandbox(task, harness)
+        async with self._sandbox(task, trace) if wanted else nullcontext() as berth:
+            sandbox = tools.sandbox = berth.sandbox if berth else None
             if type(task).setup is not Task.setup:
-                await call(task.setup)
-            tools = Toolbox(await _tools_of(task), deadlines.tool)
+                async with Stage(trace, "setup", SetupError, deadlines.setup):
+                    await call(task.setup, **dict.fromkeys(wants(type(task), "setup"), sandbox))
+            if berth:
+                berth.end_setup()
 
-        async def stop_condition() -> str | None:
-            if not scorer.has_stops:
-                return None
-            trace.state = tools.state()
-            return await scorer.stop_condition()
+            scorer = Scorer(task, trace, sandbox, tools)
+            gateway = Gateway(trace, self.upstream, config.sampling, config.limits, scorer.stop_condition)
+            async with AsyncExitStack() as seated:
+                async with Stage(trace, "setup", HarnessError, deadlines.setup):
+                    seat = Seat(task.system_prompt, gateway.turn, tools, sandbox)
+                    conversation = await seated.enter_async_context(harness.open(seat))
+                yield Rollout(trace, conversation, gateway, tools)
+                async with Stage(trace, "agent", HarnessError):
+                    await seated.aclose()
 
-        gateway = Gateway(trace, self.upstream, config.sampling, config.limits, stop_condition)
-        async with AsyncExitStack() as harness:
-            async with Stage(trace, "setup", HarnessError, deadlines.setup):
-                seat = Seat(task.system_prompt, gateway.turn, tools)
-                conversation = await harness.enter_async_context(backends.harness.open(seat))
-            yield Rollout(trace, conversation, gateway, tools)
-            async with Stage(trace, "agent", HarnessError):
-                await harness.aclose()
+            if not trace.error:  # an env may have caught the failure and gone on
+                async with Stage(trace, "scoring", RewardError, deadlines.scoring):
+                    reward = self.backends.reward
+                    await scorer.score((config.reward.type, reward) if config.reward and reward else None)
 
-        if not trace.error:  # an env may have caught the failure and gone on
-            async with Stage(trace, "scoring", RewardError, deadlines.scoring):
-                await scorer.score((config.reward.type, backends.reward) if config.reward and backends.reward else None)
+    @asynccontextmanager
+    async def _sandbox(self, task: Task, trace: Trace) -> AsyncIterator[Berth]:
+        async with AsyncExitStack() as stack:
+            async with Stage(trace, "provision", SandboxError, self.config.deadlines.provision):
+                spec, notes = combined(self.fleets.defaults, task.sandbox)
+                trace.notes += notes
+                trace.runtime, fleet = self.fleets.for_spec(spec)
+                berth = await stack.enter_async_context(fleet.open(spec))
+            yield berth
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,3 +120,8 @@ async def _tools_of(task: Task) -> list[Any]:
     listed = [] if type(task).tools is Task.tools else list(await call(task.tools))
     own = [getattr(task, method) for method in marked(type(task), "tool")]
     return [*(tool for tool in own if tool not in listed), *listed]
+
+
+def needs_sandbox(task: Task, harness: Harness) -> bool:
+    """As far as can be told without calling `tools()`."""
+    return harness.needs_sandbox or task.sandbox is not None or asks_for_sandbox(type(task))

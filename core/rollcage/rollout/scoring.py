@@ -1,7 +1,6 @@
 """Asking a task's rewards, metrics and stop conditions."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 from rollcage.concurrency import call
@@ -9,20 +8,23 @@ from rollcage.contracts import Reward
 from rollcage.errors import RewardError
 from rollcage.records import Score, Trace
 from rollcage.rollout.stage import blame
+from rollcage.sandbox.sandbox import Sandbox
 from rollcage.tasks.marks import Mark, marked, wants
 from rollcage.tasks.task import Task
+from rollcage.tools.toolbox import Toolbox
 
 
 class Scorer:
-    def __init__(self, task: Task, trace: Trace, offered: Mapping[str, object]) -> None:
-        """`offered` is what the task's methods can ask for by name."""
+    def __init__(self, task: Task, trace: Trace, sandbox: Sandbox | None, tools: Toolbox) -> None:
         self._task = task
         self._trace = trace
-        self._offered = offered
-        self.has_stops = bool(marked(type(task), "stop"))
+        self._tools = tools
+        self._offered = {"trace": trace, "sandbox": sandbox}
 
     async def stop_condition(self) -> str | None:
-        for method, mark in marked(type(self._task), "stop").items():
+        if stops := marked(type(self._task), "stop"):
+            self._trace.state = self._tools.state()
+        for method, mark in stops.items():
             if await self._ask(method, mark):
                 return mark.name
         return None

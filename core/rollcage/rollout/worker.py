@@ -12,8 +12,9 @@ from rollcage.contracts import Backend
 from rollcage.errors import EnvError, Halted, RewardError, RolloutError, UsageError
 from rollcage.gateway.upstream import Upstream
 from rollcage.records import Episode, Trace
-from rollcage.rollout.rollout import Agent
+from rollcage.rollout.rollout import Agent, needs_sandbox
 from rollcage.rollout.stage import blame, failure
+from rollcage.sandbox.choice import Fleets, combined
 from rollcage.tasks.marks import marked
 from rollcage.tasks.task import Task
 
@@ -23,6 +24,9 @@ class Worker:
         self.config = config
         self.backends = Backends.of(config)
         self.upstream = Upstream(self.backends.provider, config.budget)
+        runtime = self.backends.runtime
+        named = (str(config.runtime["type"]), runtime) if runtime else None
+        self.fleets = Fleets(self.backends.sandbox_defaults(config), named)
 
     def admit(self, task: Task) -> None:
         """Raises `UsageError` for a task that could only fail."""
@@ -32,6 +36,8 @@ class Worker:
             raise UsageError(
                 f"{type(task).__name__} has no reward. Mark a method with @rc.reward, or name one with --reward."
             )
+        if needs_sandbox(task, self.backends.harness):
+            self.fleets.for_spec(combined(self.fleets.defaults, task.sandbox)[0])
 
     def check(self) -> None:
         """Raises `UsageError` for what this machine lacks."""
@@ -50,13 +56,18 @@ class Worker:
     async def running(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             for backend in self.backends.all():
-                stack.push_async_callback(_close, backend)
-                await backend.start()
+                if backend is not self.backends.runtime:  # that starts with the first sandbox, if there is one
+                    stack.push_async_callback(_close, backend)
+                    await backend.start()
+            stack.push_async_callback(_close, self.fleets)
             yield
 
     async def play(self, task: Task, episode: Episode) -> None:
         """Fill in `episode`, which arrives as `cancelled` and stays so if it is cut short."""
-        agents = _Agents(partial(Agent, config=self.config, backends=self.backends, upstream=self.upstream), episode)
+        agents = _Agents(
+            partial(Agent, config=self.config, backends=self.backends, upstream=self.upstream, fleets=self.fleets),
+            episode,
+        )
         try:
             _conclude(episode, await self.backends.env.run(task, agents))
         except Halted:
@@ -81,8 +92,8 @@ class _Agents:
         return self.make(name, traces=self.episode.traces)
 
 
-async def _close(backend: Backend) -> None:
-    await uninterrupted(backend.close())
+async def _close(resource: Backend | Fleets) -> None:
+    await uninterrupted(resource.close())
 
 
 def _conclude(episode: Episode, trace: Trace) -> None:

@@ -29,6 +29,7 @@ class Options(TypedDict, total=False):
     dialect: str
     api_key_env: str
     harness: str
+    runtime: str
     reward: str
     n: int
     rollouts: int

@@ -5,7 +5,7 @@ import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, TypeVar, get_args, overload
 
 F = TypeVar("F", bound=Callable[..., Any])
 Role = Literal["reward", "metric", "stop", "tool"]
@@ -43,7 +43,21 @@ def wants(cls: type, method: str) -> tuple[str, ...]:
     return tuple(name for name in inspect.signature(getattr(cls, method)).parameters if name in _OFFERED)
 
 
+@functools.cache
+def asks_for_sandbox(cls: type) -> bool:
+    methods = ["setup", *(method for role in get_args(Role) for method in marked(cls, role))]
+    return any("sandbox" in wants(cls, method) for method in methods)
+
+
+def check_async(function: Callable[..., Any]) -> None:
+    """A sync function could only call the sandbox and never await it, and a reward would take that for success."""
+    plain = inspect.unwrap(getattr(function, "__func__", function))
+    if "sandbox" in inspect.signature(function).parameters and not inspect.iscoroutinefunction(plain):
+        raise TypeError(f"{function.__qualname__} asks for the sandbox, so it must be `async def`")
+
+
 def check_parameters(function: Callable[..., Any], offered: tuple[str, ...] = _OFFERED) -> None:
+    check_async(function)
     for name, parameter in inspect.signature(function).parameters.items():
         required = parameter.default is parameter.empty and parameter.kind < parameter.VAR_KEYWORD
         if required and name not in (*offered, "self", "cls"):

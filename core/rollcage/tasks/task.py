@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, field_validator
 
 from rollcage.records import Message
 from rollcage.tasks.marks import check_parameters, marked
+from rollcage.tasks.spec import SandboxSpec
 from rollcage.tasks.toolset import Toolset
 
 
@@ -24,6 +25,7 @@ class Task(BaseModel):
     id: str | None = None
     prompt: str | list[Message]
     system_prompt: str | None = None
+    sandbox: SandboxSpec | None = None
 
     def tools(self) -> Sequence[Callable[..., Any] | Toolset]:
         """Functions and toolsets to offer beside the task's own `@tool` methods. Called for each rollout."""

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from rollcage.records import Image, Part, Text, ToolSpec, dumps, loads
-from rollcage.tasks.marks import mark_of
+from rollcage.tasks.marks import check_async, mark_of
 from rollcage.tools.signature import arguments_of, parameters_model
 
 MAX_RESULT_CHARACTERS = 1_000_000
@@ -37,6 +37,8 @@ class _Untitled(GenerateJsonSchema):
 class Interface:
     spec: ToolSpec
     arguments: type[BaseModel]
+    needs_sandbox: bool
+    """A parameter named `sandbox` is filled in, and hidden from the model."""
 
     def parse(self, text: str) -> dict[str, Any]:
         try:
@@ -80,11 +82,13 @@ def interface_of(function: Callable[..., Any]) -> Interface:
 
 
 def _build(function: Callable[..., Any], name: str) -> Interface:
-    arguments = parameters_model(function, _Arguments)
+    check_async(function)
+    arguments = parameters_model(function, _Arguments, skip=["sandbox"])
     schema = arguments.model_json_schema(schema_generator=_Untitled)
     del schema["title"]
     legal = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:60]
-    return Interface(ToolSpec(name=legal, description=inspect.getdoc(function) or "", parameters=schema), arguments)
+    spec = ToolSpec(name=legal, description=inspect.getdoc(function) or "", parameters=schema)
+    return Interface(spec, arguments, "sandbox" in inspect.signature(function).parameters)
 
 
 def content_of(result: Any) -> list[Part]:

@@ -18,6 +18,8 @@ _LONGEST_ERROR = 10_000
 class Toolbox:
     def __init__(self, tools: Iterable[Callable[..., Any] | Toolset], deadline: float) -> None:
         self.specs: list[ToolSpec] = []
+        self.needs_sandbox = False
+        self.sandbox: object = None
         self._deadline = deadline
         self._functions: dict[str, tuple[Callable[..., Any], Interface]] = {}
         self._toolsets: dict[str, Toolset] = {}
@@ -39,13 +41,14 @@ class Toolbox:
             interface = interface_of(function)
         except Exception as error:
             name = getattr(function, "__qualname__", repr(function))
-            raise ToolServerError(f"{name} cannot be a tool, as it is not a plainly typed function: {error}") from None
+            raise ToolServerError(f"{name} cannot be a tool: {error}") from None
         spec, copies = interface.spec, 1
         while spec.name in self._functions:
             copies += 1
             spec = spec.model_copy(update={"name": f"{interface.spec.name}_{copies}"})
         self._functions[spec.name] = function, interface
         self.specs.append(spec)
+        self.needs_sandbox |= interface.needs_sandbox
 
     def state(self) -> dict[str, Json]:
         try:
@@ -59,8 +62,9 @@ class Toolbox:
             if call.name not in self._functions:
                 raise BadCall(f"There is no tool named {call.name}. {nearest(call.name[:100], self._functions)}")
             function, interface = self._functions[call.name]
+            arguments = interface.parse(call.arguments) | ({"sandbox": self.sandbox} if interface.needs_sandbox else {})
             async with timeout:
-                result = await call_user(function, **interface.parse(call.arguments))
+                result = await call_user(function, **arguments)
             return Message(role="tool", tool_call_id=call.id, content=content_of(result))
         except RolloutError:
             raise

@@ -1,0 +1,52 @@
+"""A base for runtimes whose box is a folder of this machine and the guest's own process."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import Field
+
+from rollcage.contracts.runtime import Runtime, RuntimeSettings
+from rollcage.errors import SandboxError
+
+
+class FolderRuntime(Runtime):
+    class Config(RuntimeSettings):
+        scratch: Path = Field(default_factory=lambda: Path(tempfile.gettempdir()))
+        """Where the boxes' folders go."""
+
+    config: Config
+
+    def folder(self, name: str) -> Path:
+        return self.config.scratch.absolute() / name
+
+    def make_folder(self, name: str, *inside: str) -> Path:
+        folder = self.folder(name)
+        try:
+            folder.mkdir(mode=0o700, parents=True)
+            for child in inside:
+                (folder / child).mkdir()
+        except OSError as error:
+            raise SandboxError(f"cannot make {folder}: {error.strerror} (runtime.scratch)") from None
+        return folder
+
+    async def destroy(self, name: str) -> None:
+        await asyncio.to_thread(_remove, self.folder(name))
+
+    async def list(self, label: str) -> Sequence[str]:
+        return [path.name for path in self.config.scratch.glob(f"{label}*")]
+
+
+def _remove(folder: Path) -> None:
+    try:
+        shutil.rmtree(folder)
+    except (OSError, RecursionError):  # an agent can leave folders that are locked, or nested beyond Python's depth
+        if not folder.is_symlink():
+            subprocess.run(["chmod", "-R", "u+rwX", folder], capture_output=True)
+        failure = subprocess.run(["rm", "-rf", folder], capture_output=True, text=True, errors="replace").stderr
+        if os.path.lexists(folder):
+            raise SandboxError(failure.strip()[-500:]) from None

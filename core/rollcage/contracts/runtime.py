@@ -1,0 +1,158 @@
+"""A runtime makes boxes. Rollcage runs its guest in each, and builds all of `Sandbox` on that one process."""
+
+import asyncio
+import contextlib
+import os
+import platform
+import signal
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, Self
+
+from rollcage.contracts.backend import Backend, Settings
+from rollcage.tasks.spec import SandboxSpec
+
+
+class RuntimeSettings(SandboxSpec, Settings):
+    """The `[runtime]` table: the defaults for every task's spec. A runtime's config adds to it."""
+
+
+@dataclass(frozen=True)
+class Box:
+    """What a new box has, where the spec says nothing."""
+
+    workdir: str = "/workspace"
+    user: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Added to the environment that a spawned process starts with."""
+    python: str = "python3"
+
+
+class Pipe(Protocol):
+    """A process in a box. Its input and output carry any bytes, unchanged."""
+
+    async def read(self) -> bytes:
+        """The next bytes of its output, or none once that has ended."""
+
+    async def write(self, data: bytes) -> None:
+        """Raises `OSError` if it is gone."""
+
+    async def close(self) -> str:
+        """Let go of it, promptly, and return the end of its standard error. It may be called twice."""
+
+
+class Runtime(Backend, ABC):
+    """Each method raises `SandboxError`. Deadlines and cancellation are the core's concern.
+
+    `capabilities` may hold:
+
+    isolation  boxes are kept from the host and from each other, and have no network unless `spec.network` is `open`
+    images     `spec.image`
+    builds     `spec.dockerfile`
+    limits     `spec.cpus`, `spec.memory_mb` and `spec.processes`
+    disk       `spec.disk_mb`
+    gpus       `spec.gpus`
+    users      spawned processes are root, with the right to become another user
+    mounts     the `mounts` of `create`
+    remote     boxes are on another machine and may cost money, so it is used only when named
+
+    A spec that needs what the runtime lacks never reaches it.
+    """
+
+    Config: ClassVar[type[RuntimeSettings]] = RuntimeSettings
+    config: RuntimeSettings
+    preference: ClassVar[int] = 0
+    """Where no runtime is named, the highest that works here is chosen."""
+
+    @abstractmethod
+    async def create(self, name: str, spec: SandboxSpec, mounts: Mapping[str, Path]) -> Box:
+        """Make a box. `name` is unique, and begins with the run's label. `mounts` are host folders, read-only.
+
+        Of the spec, the core itself sees to `workdir`, `user`, `env` and lists of hosts.
+        """
+
+    @abstractmethod
+    async def spawn(self, name: str, argv: Sequence[str]) -> Pipe:
+        """Start the guest. This is called once for a box, with none of the host's environment."""
+
+    @abstractmethod
+    async def destroy(self, name: str) -> None:
+        """Remove the box and all that runs in it, even if it is half made, gone already, or another process's."""
+
+    @abstractmethod
+    async def list(self, label: str) -> Sequence[str]:
+        """The names that begin with `label`, of boxes made by any process with this config."""
+
+    async def prepare(self, spec: SandboxSpec) -> None:
+        """Slow work that boxes share, such as a pull or a build. Unlike `create`, it can be cancelled."""
+
+    async def architecture(self, spec: SandboxSpec) -> str:
+        """The boxes' processor, as `uname -m` names it on Linux."""
+        return platform.machine().replace("arm64", "aarch64")
+
+
+@dataclass(frozen=True)
+class Packed:
+    mounts: Mapping[str, Path]
+    """Host folders, by where they go in the box."""
+    argv: Sequence[str]
+    """Starts the kit's program there."""
+
+
+class Kit(Backend, ABC):
+    """Something that a box must be given. The kit named `python` runs the guest in an image that has no Python."""
+
+    @abstractmethod
+    async def pack(self, architecture: str) -> Packed:
+        """Prepare it on the host, once for the machine, to run in any Linux image. Raises `SandboxError`."""
+
+
+class LocalPipe:
+    """A `Pipe` to a program on this machine, for runtimes that enter their boxes through one."""
+
+    _KEPT = 4096  # bytes of standard error
+
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        assert process.stdin
+        assert process.stdout
+        assert process.stderr
+        self.process = process
+        self._input, self._output = process.stdin, process.stdout
+        self._errors = b""
+        self._draining = asyncio.create_task(self._drain(process.stderr))
+
+    @classmethod
+    async def start(cls, argv: Sequence[str | Path], **options: Any) -> Self:
+        """In a session of its own, out of reach of the terminal's Ctrl-C. `options` are `subprocess.Popen`'s."""
+        pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+        return cls(
+            await asyncio.create_subprocess_exec(*argv, **pipes | options, start_new_session=True, limit=1 << 20)
+        )
+
+    async def read(self) -> bytes:
+        return await self._output.read(1 << 20)
+
+    async def write(self, data: bytes) -> None:
+        self._input.write(data)
+        await self._input.drain()
+
+    async def close(self) -> str:
+        self._input.close()  # which is the guest's cue to end what it started
+        ending = [asyncio.create_task(self._finish()), self._draining]
+        if (await asyncio.wait(ending, timeout=2))[1]:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            for task in (await asyncio.wait(ending, timeout=2))[1]:
+                task.cancel()
+        return self._errors.decode(errors="replace").strip()
+
+    async def _finish(self) -> None:
+        while await self.read():
+            pass
+        await self.process.wait()
+
+    async def _drain(self, errors: asyncio.StreamReader) -> None:
+        while chunk := await errors.read(1 << 16):
+            self._errors = (self._errors + chunk)[-self._KEPT :]

@@ -1,0 +1,111 @@
+"""Which spec a task gets, and which runtime can honour it."""
+
+import logging
+from collections.abc import Iterator
+
+from rollcage.config.backends import build
+from rollcage.contracts import Runtime
+from rollcage.errors import UsageError
+from rollcage.plugins.registry import installed
+from rollcage.sandbox.fleet import Fleet
+from rollcage.sandbox.network import narrowed
+from rollcage.tasks.spec import SandboxSpec
+
+log = logging.getLogger(__name__)
+
+_CAPABILITY_FOR = {
+    "image": "images",
+    "dockerfile": "builds",
+    "cpus": "limits",
+    "memory_mb": "limits",
+    "processes": "limits",
+    "disk_mb": "disk",
+    "gpus": "gpus",
+    "user": "users",
+}
+
+
+def combined(defaults: SandboxSpec, asked: SandboxSpec | None) -> tuple[SandboxSpec, list[str]]:
+    """The task's spec over the config's, and a note for each policy that the config narrowed."""
+    fields = {name: getattr(defaults, name) for name in SandboxSpec.model_fields}
+    notes = []
+    if asked:
+        given = {name: value for name, value in vars(asked).items() if value is not None}
+        if asked.image or asked.dockerfile:
+            fields |= {"image": None, "dockerfile": None}
+        fields |= given | {"env": defaults.env | asked.env}
+        for name, ceiling in (
+            ("network", defaults.network),
+            ("setup_network", defaults.setup_network or defaults.network),
+        ):
+            if name in given and ceiling is not None and (allowed := narrowed(given[name], ceiling)) != given[name]:
+                fields[name] = allowed
+                notes.append(f"the task's {name} {given[name]} was narrowed to {allowed} by the config")
+    if fields["image"] and fields["dockerfile"]:
+        raise UsageError("a sandbox takes an image or a Dockerfile, not both.")
+    if fields["network"] == "open" and fields["setup_network"] not in (None, "open"):
+        raise UsageError("setup_network cannot be narrower than a network that is open.")
+    return SandboxSpec.model_construct(**fields), notes
+
+
+def needs(spec: SandboxSpec) -> dict[str, str]:
+    """The capability that each of the spec's settings calls for."""
+    needed = {name: capability for name, capability in _CAPABILITY_FOR.items() if getattr(spec, name) is not None}
+    needed |= {name: "isolation" for name in ("network", "setup_network") if getattr(spec, name) not in (None, "open")}
+    return needed | ({"workdir": "isolation"} if (spec.workdir or "").startswith("/") else {})
+
+
+def refuse_unfit(name: str, runtime: Runtime, spec: SandboxSpec) -> None:
+    if unmet := [setting for setting, capability in needs(spec).items() if capability not in runtime.capabilities]:
+        raise UsageError(
+            f"the runtime {name} cannot honour {' or '.join(unmet)}. See `rollcage plugins` for one that can."
+        )
+
+
+class Fleets:
+    """The runtime that the config names, or else the best one here for each kind of spec."""
+
+    def __init__(self, defaults: SandboxSpec, named: tuple[str, Runtime] | None) -> None:
+        self.defaults = defaults
+        self._named = named
+        self._chosen: dict[frozenset[str], str] = {}
+        self._fleets: dict[str, Fleet] = {}
+
+    def for_spec(self, spec: SandboxSpec) -> tuple[str, Fleet]:
+        """Raises `UsageError`."""
+        wanted = frozenset(needs(spec).values())
+        if wanted not in self._chosen:
+            name, runtime = self._named or self._best(spec)
+            refuse_unfit(name, runtime, spec)
+            if name not in self._fleets and "isolation" not in runtime.capabilities:
+                log.warning("The runtime %s isolates nothing: the agent can use your files and your network.", name)
+            self._fleets.setdefault(name, Fleet(runtime))
+            self._chosen[wanted] = name
+        return self._chosen[wanted], self._fleets[self._chosen[wanted]]
+
+    async def close(self) -> None:
+        for fleet in self._fleets.values():
+            await fleet.close()
+
+    def _best(self, spec: SandboxSpec) -> tuple[str, Runtime]:
+        reasons = []
+        for name, runtime in sorted(_candidates(), key=lambda pair: -pair[1].preference):
+            try:
+                refuse_unfit(name, runtime, spec)
+                runtime.check()
+            except UsageError as error:
+                reasons.append(f"\n  {name}: {error}")
+            else:
+                return name, runtime
+        advice = "".join(reasons) or " Install one, as with: rollcage plugins install bubblewrap podman"
+        raise UsageError(f"it needs a sandbox, and no isolating runtime can give it one here.{advice}")
+
+
+def _candidates() -> Iterator[tuple[str, Runtime]]:
+    for entry in installed().entries("runtime"):
+        try:
+            runtime = build(Runtime, entry.name, {}, "runtime")
+        except UsageError:  # broken, or it needs settings: either way it is for those who name it
+            continue
+        if "isolation" in runtime.capabilities and "remote" not in runtime.capabilities:
+            yield entry.name, runtime

@@ -1,0 +1,44 @@
+"""What a sandbox should be like."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+Network = Literal["none", "open"] | list[str]
+
+_HOST = re.compile(r"(?:(?:\*\.)?[\w-]+(?:\.[\w-]+)*\.?|\[[0-9a-f:.]+\])(?::\d{1,5})?", re.IGNORECASE | re.ASCII)
+
+
+class SandboxSpec(BaseModel):
+    """What is left out is taken from the config's `[runtime]` table, and then from the runtime."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    image: str | None = None
+    dockerfile: Path | None = None
+    """Built with its own folder as the context."""
+    cpus: float | None = Field(default=None, gt=0)
+    memory_mb: int | None = Field(default=None, gt=0)
+    processes: int | None = Field(default=None, gt=0)
+    disk_mb: int | None = Field(default=None, gt=0)
+    gpus: int | None = Field(default=None, gt=0)
+    workdir: str | None = None
+    user: str | None = None
+    """A name or `UID[:GID]`. Commands and file operations run as this user unless they name another."""
+    env: dict[str, str] = Field(default_factory=dict)
+    network: Network | None = None
+    """`none`, `open`, or the hosts that may be reached, such as `example.com`, `*.example.com` or `10.0.0.1:80`."""
+    setup_network: Network | None = None
+    """A wider policy for `setup` alone."""
+
+    @field_validator("network", "setup_network", mode="before")
+    @classmethod
+    def _hosts(cls, policy: object) -> object:
+        if isinstance(policy, str) and policy not in ("none", "open"):
+            raise ValueError(f'should be "none", "open" or a list of hosts, such as ["{policy}"].')
+        for host in policy if isinstance(policy, list | tuple) else ():
+            if not (isinstance(host, str) and _HOST.fullmatch(host)):
+                raise ValueError(f"{host!r} should be a host with no scheme or path, such as example.com.")
+        return policy
