@@ -1,0 +1,188 @@
+"""A box is a container, and the guest is its main process."""
+
+import asyncio
+import os
+import re
+from collections.abc import Mapping, Sequence, Set
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from rollcage import SandboxSpec
+from rollcage.contracts import Box, Pipe, Runtime, RuntimeSettings
+from rollcage.errors import SandboxError, UsageError
+from rollcage_docker.attachment import Attachment
+from rollcage_docker.engine import Engine, Json, Refused
+from rollcage_docker.images import Image, Images
+
+DEFAULT_IMAGE = "python:3.12-slim"
+LABEL = "rollcage.box"
+
+_LIMITS = {"memory_mb": "MemoryLimit", "cpus": "CpuCfsQuota", "processes": "PidsLimit"}  # and their keys in /info
+_ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
+_PERIOD = 100_000  # microseconds, of which a box gets `cpus` times as many
+
+
+class DockerSettings(RuntimeSettings):
+    host: str | None = Field(default=None, description="The engine's address: unix://PATH or tcp://HOST:PORT.")
+
+
+class Docker(Runtime):
+    Config: ClassVar[type[RuntimeSettings]] = DockerSettings
+    config: DockerSettings
+    capabilities = frozenset({"isolation", "images", "builds", "limits", "users", "mounts"})
+    preference = 10
+    title: ClassVar[str] = "Docker"
+
+    def __init__(self, config: DockerSettings) -> None:
+        super().__init__(config)
+        self.engine = Engine(self.title, host="")
+        self._images = Images(self.engine)
+        self._unstarted: dict[str, Json] = {}
+        self._enforced: Set[str] | None = None
+        self._asking = asyncio.Lock()
+
+    def check(self) -> None:
+        host = self.host()
+        if not re.fullmatch(r"unix:///.+|tcp://[^/@]+/?", host):
+            raise UsageError(
+                f"{self.title}'s address should be unix:///PATH or tcp://HOST:PORT, not {host}: "
+                "set runtime.host, to a socket forwarded with `ssh -L` if the engine is on another machine."
+            )
+        if host.startswith("tcp://"):
+            if os.environ.get("DOCKER_TLS_VERIFY"):
+                raise UsageError(f"{self.title} cannot be used over TLS: set runtime.host to its unix:// socket.")
+            return
+        try:
+            Engine(self.title, host).connect().close()
+        except PermissionError:
+            raise UsageError(
+                f"You may not use {self.title}'s socket {host}: join the group that owns it, or run it rootless."
+            ) from None
+        except OSError:
+            raise UsageError(
+                f"{self.title} is not listening at {host}: install and start it, or set runtime.host to its socket."
+            ) from None
+
+    def host(self) -> str:
+        if host := self.config.host or os.environ.get("DOCKER_HOST"):
+            return host
+        import docker
+
+        try:
+            host = docker.ContextAPI.kwargs_from_context().get("base_url", "unix:///var/run/docker.sock")
+        except docker.errors.DockerException as error:
+            raise UsageError(f"Docker's current context cannot be read ({error}): set runtime.host.") from None
+        return re.sub(r"^(http\+)?unix:/+", "unix:///", str(host))
+
+    async def start(self) -> None:
+        self.engine.host = await asyncio.to_thread(self.host)
+        await self.engine.negotiate()
+
+    async def prepare(self, spec: SandboxSpec) -> None:
+        await self._image(spec)
+
+    async def architecture(self, spec: SandboxSpec) -> str:
+        architecture = (await self._image(spec)).architecture
+        return _ARCHITECTURES.get(architecture, architecture)
+
+    async def create(self, name: str, spec: SandboxSpec, mounts: Mapping[str, Path]) -> Box:
+        await self._refuse_ignored_limits(spec)
+        image = await self._image(spec)
+        container = self.container(name, image, spec, mounts)
+        await self._create(name, container, ["true"])
+        self._unstarted[name] = container
+        return Box(workdir=image.config.get("WorkingDir") or Box.workdir, user=image.config.get("User") or None)
+
+    async def spawn(self, name: str, argv: Sequence[str]) -> Pipe:
+        # A container's command is fixed, so the one that held the name gives way. The alternative, an exec, needs a
+        # program in the image to keep the container up, and leaves a process of Podman's behind for five minutes.
+        if not (container := self._unstarted.get(name)):
+            raise SandboxError(f"{self.title} has no unstarted container named {name}.")
+        await self.destroy(name)
+        await self._create(name, container, argv)
+        pipe = await Attachment.open(self.engine, name)
+        try:
+            await self.engine.call("start the container", lambda api: api.start(name))
+        except BaseException:
+            await pipe.close()
+            raise
+        return pipe
+
+    async def destroy(self, name: str) -> None:
+        self._unstarted.pop(name, None)
+        # An engine refuses a container that another process is removing, and then no longer knows it.
+        for pause in (0.1, 0.2, 0.4, 0.8, *[1] * 20, None):
+            try:
+                await self.engine.call(f"remove {name}", lambda api: api.remove_container(name, v=True, force=True))
+                return
+            except Refused as error:
+                if error.status == 404:
+                    return
+                if pause is None:
+                    raise
+                await asyncio.sleep(pause)
+
+    async def list(self, label: str) -> Sequence[str]:
+        found = await self.engine.call(
+            "list containers", lambda api: api.containers(all=True, filters={"label": LABEL})
+        )
+        # Labels pass to a committed image and on to a stranger's containers, but then the names differ.
+        ours = (box["Labels"][LABEL] for box in found if f"/{box['Labels'][LABEL]}" in (box["Names"] or ()))
+        return [name for name in ours if name.startswith(label)]
+
+    def container(self, name: str, image: Image, spec: SandboxSpec, mounts: Mapping[str, Path]) -> Json:
+        """The body of the API's `/containers/create`, but for the command."""
+        host: Json = {
+            "Init": True,
+            "SecurityOpt": ["no-new-privileges"],
+            "LogConfig": {"Type": "none"},  # or the engine would keep all the link's traffic on disk
+            "NetworkMode": "bridge" if spec.network == "open" else "none",
+            "Mounts": [
+                {"Type": "bind", "Source": str(source.absolute()), "Target": target, "ReadOnly": True}
+                for target, source in mounts.items()
+            ],
+        }
+        if spec.memory_mb:
+            host["Memory"] = host["MemorySwap"] = spec.memory_mb << 20  # the latter counts memory and swap together
+        if spec.cpus:
+            host |= {"CpuPeriod": _PERIOD, "CpuQuota": max(round(spec.cpus * _PERIOD), 1000)}  # the kernel's least
+        if spec.processes:
+            host["PidsLimit"] = spec.processes
+        return {
+            "Image": image.name,
+            "Labels": {LABEL: name},
+            "User": "0:0",
+            "WorkingDir": "/",
+            "Healthcheck": {"Test": ["NONE"]},
+            "OpenStdin": True,
+            "StdinOnce": True,
+            "StopTimeout": 0,
+            "HostConfig": host,
+        }
+
+    def enforced_limits(self, api: Any) -> Set[str]:
+        """The fields of a spec that this engine really enforces. It accepts the others, and ignores them."""
+        info = api.info()
+        return {field for field, key in _LIMITS.items() if info.get(key)}
+
+    async def _refuse_ignored_limits(self, spec: SandboxSpec) -> None:
+        if not (wanted := [field for field in _LIMITS if getattr(spec, field)]):
+            return
+        async with self._asking:
+            if self._enforced is None:
+                self._enforced = await self.engine.call("say which limits it enforces", self.enforced_limits)
+        if ignored := [field for field in wanted if field not in self._enforced]:
+            raise SandboxError(
+                f"{self.title} would ignore {' and '.join(ignored)} on this machine, as it lacks the control groups. "
+                "Rootless engines need cgroup v2 with the controllers delegated. "
+                "Set that up, run the engine as root, or drop the limit."
+            )
+
+    async def _image(self, spec: SandboxSpec) -> Image:
+        return await self._images.get(spec.dockerfile or spec.image or DEFAULT_IMAGE)
+
+    async def _create(self, name: str, container: Json, argv: Sequence[str]) -> None:
+        body = container | {"Entrypoint": argv[:1], "Cmd": argv[1:]}
+        await self.engine.call("create a container", lambda api: api.create_container_from_config(body, name))

@@ -1,0 +1,69 @@
+"""Podman speaks Docker's API. It differs in having no daemon, and in what it reports and passes on."""
+
+import shutil
+import sys
+from collections.abc import Mapping, Set
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from rollcage import SandboxSpec
+from rollcage.errors import UsageError
+from rollcage_docker.engine import Json
+from rollcage_docker.images import Image
+from rollcage_docker.runtime import Docker, DockerSettings
+from rollcage_podman.service import Service
+
+_CONTROLLERS = {"memory_mb": "memory", "cpus": "cpu", "processes": "pids"}
+_PROXIES = [case(f"{kind}_proxy") for kind in ("http", "https", "ftp", "no") for case in (str.lower, str.upper)]
+
+
+class PodmanSettings(DockerSettings):
+    program: str = Field(default="podman", description="Runs the service, unless `host` names one that is running.")
+
+
+class Podman(Docker):
+    Config = PodmanSettings
+    config: PodmanSettings
+    preference = 20
+    title = "Podman"
+    _service: Service | None = None
+
+    def check(self) -> None:
+        if self.config.host:
+            super().check()
+        elif not shutil.which(self.config.program):
+            raise UsageError(f"There is no program `{self.config.program}`: install Podman, or set runtime.program.")
+        elif sys.platform != "linux":
+            raise UsageError(
+                "Podman runs in a virtual machine here: set runtime.host to unix:// and the path of the socket "
+                "that `podman machine inspect` shows."
+            )
+
+    def host(self) -> str:
+        return self._service.host if self._service else self.config.host or ""
+
+    async def start(self) -> None:
+        if not self.config.host:
+            self._service = Service(self.config.program)
+            await self._service.start()
+        await super().start()
+
+    async def close(self) -> None:
+        if self._service:
+            await self._service.stop()
+
+    def container(self, name: str, image: Image, spec: SandboxSpec, mounts: Mapping[str, Path]) -> Json:
+        # Podman hands containers the host's proxy variables, and those may hold a password.
+        blank = {"UnsetEnv": _PROXIES, "Env": image.config.get("Env") or []}
+        return super().container(name, image, spec, mounts) | blank
+
+    def enforced_limits(self, api: Any) -> Set[str]:
+        # Its answer to Docker's /info describes the kernel, and not what this user may do.
+        response = api.get(f"{api.base_url}/v4.0.0/libpod/info", timeout=api.timeout)
+        response.raise_for_status()
+        host = response.json()["host"]
+        if host["security"]["rootless"] and host["cgroupVersion"] == "v1":
+            return set()
+        return {field for field, controller in _CONTROLLERS.items() if controller in (host["cgroupControllers"] or ())}

@@ -1,0 +1,14 @@
+import pytest
+
+from rollcage.testing.runtimes import RuntimeConformance
+from rollcage_podman.runtime import Podman
+
+pytestmark = pytest.mark.confined
+
+
+class TestPodman(RuntimeConformance):
+    @pytest.fixture(params=["podman", "podman-rootless"])
+    def runtime(self, request, runtime_table):
+        table = runtime_table(request.param)
+        del table["type"]
+        return Podman(Podman.Config(**table))
