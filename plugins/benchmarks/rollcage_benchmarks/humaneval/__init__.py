@@ -1,0 +1,1 @@
+"""HumanEval (Chen et al., 2021), from github.com/openai/human-eval."""

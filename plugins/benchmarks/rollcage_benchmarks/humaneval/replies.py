@@ -1,0 +1,46 @@
+"""Finds the code in a reply."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+
+_FENCE = re.compile(r"\s*(`{3,}|~{3,})[^`]*")
+_STATEMENT = re.compile(r"(?:import|from|def|class) |@")
+
+
+def readings(reply: str, stub: str, name: str) -> list[str]:
+    """Programs that the reply may mean, likeliest first. The first that compiles is run, after the stub."""
+    reply = reply.replace("\r\n", "\n")
+    blocks = list(_blocks(reply)) or [reply]
+    definition = re.compile(rf"^def {re.escape(name)} *\(", re.MULTILINE)
+    for block in map(textwrap.dedent, reversed(blocks)):
+        if definition.search(block):
+            return [block, _without_prose(block)]
+    body = next((block for block in reversed(blocks) if "return" in block), blocks[-1])
+    # As it is; with no indentation; and with only its first line's lost, as when a server strips the reply.
+    bodies = [body, textwrap.indent(textwrap.dedent(body), "    "), f"    {body.lstrip()}"]
+    return [f"{stub}\n{body}" for body in bodies]
+
+
+def _blocks(reply: str) -> Iterator[str]:
+    """The fenced blocks. The last may lack its closing fence."""
+    fence = None
+    lines: list[str] = []
+    for line in reply.split("\n"):
+        if fence and line.strip().startswith(fence):
+            yield "\n".join(lines)
+            fence, lines = None, []
+        elif fence:
+            lines.append(line)
+        elif opening := _FENCE.fullmatch(line):
+            fence = opening[1]
+    if fence:
+        yield "\n".join(lines)
+
+
+def _without_prose(text: str) -> str:
+    """From the first statement to the last indented line."""
+    lines = text.split("\n")
+    first = next(number for number, line in enumerate(lines) if _STATEMENT.match(line))
+    last = max((number for number, line in enumerate(lines) if line[:1].isspace()), default=first)
+    return "\n".join(lines[first : last + 1])
