@@ -28,6 +28,12 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
+@pytest.fixture(autouse=True)
+def _own_ledger(monkeypatch, tmp_path_factory):
+    """So that `gc` in one test never meets another's runs, or the user's."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state" / os.urandom(4).hex()))
+
+
 @pytest.fixture(scope="session")
 def lacking():
     """Skips a test for something that this machine lacks. CI has everything, so there it fails."""

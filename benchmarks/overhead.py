@@ -60,9 +60,8 @@ def main() -> None:
                 model.calls.clear()
             bare, ours = map(statistics.median, zip(*costs, strict=True))
             ratios = sorted(mine / theirs for theirs, mine in costs)
-            print(
-                f"{name:8}  {bare:8.2f}  {ours:11.2f}  {statistics.median(ratios):.1f} ({ratios[0]:.1f} to {ratios[-1]:.1f})"
-            )
+            spread = f"{statistics.median(ratios):.1f} ({ratios[0]:.1f} to {ratios[-1]:.1f})"
+            print(f"{name:8}  {bare:8.2f}  {ours:11.2f}  {spread}")
 
 
 if __name__ == "__main__":
