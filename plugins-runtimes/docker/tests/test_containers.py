@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import os
 import socket
+import subprocess
+import sys
 import threading
 import uuid
 from pathlib import Path
@@ -277,8 +279,24 @@ async def test_calls_do_not_queue(runtime):
     assert await asyncio.gather(*calls) == [True] * 64
 
 
-def test_the_host_setting_wins_over_the_variable(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_socket_that_is_not_ours_is_explained():
+    # Root may use any socket, so the check runs without that right.
+    script = """
+import os, socket, tempfile
+from rollcage_docker.runtime import Docker
+with tempfile.TemporaryDirectory(dir="/tmp") as folder, socket.socket(socket.AF_UNIX) as server:
+    server.bind(f"{folder}/s")
+    server.listen()
+    os.chmod(f"{folder}/s", 0)
+    Docker(Docker.Config(host=f"unix://{folder}/s")).check()
+"""
+    command = [sys.executable, "-c", script]
+    if os.geteuid() == 0:
+        command = ["setpriv", "--bounding-set=-dac_override", *command]
+    assert "join the group that owns it" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def test_the_host_setting_wins_over_the_variable(monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", "unix:///nowhere/docker.sock")
     with pytest.raises(UsageError, match=r"not listening at unix:///nowhere/docker.sock: install and start"):
         Docker(Docker.Config()).check()

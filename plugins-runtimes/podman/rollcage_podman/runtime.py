@@ -1,5 +1,6 @@
 """Podman speaks Docker's API. It differs in having no daemon, and in what it reports and passes on."""
 
+import os
 import shutil
 import sys
 from collections.abc import Mapping, Set
@@ -31,7 +32,7 @@ class Podman(Docker):
     _service: Service | None = None
 
     def check(self) -> None:
-        if self.config.host:
+        if self.host():
             super().check()
         elif not shutil.which(self.config.program):
             raise UsageError(f"There is no program `{self.config.program}`: install Podman, or set runtime.program.")
@@ -42,17 +43,19 @@ class Podman(Docker):
             )
 
     def host(self) -> str:
-        return self._service.host if self._service else self.config.host or ""
+        """Empty while a service is still to be started."""
+        return self._service.host if self._service else self.config.host or os.environ.get("CONTAINER_HOST", "")
 
     async def start(self) -> None:
-        if not self.config.host:
+        if not self.host():
             self._service = Service(self.config.program)
             await self._service.start()
         await super().start()
 
     async def close(self) -> None:
-        if self._service:
-            await self._service.stop()
+        service, self._service = self._service, None
+        if service:
+            await service.stop()
 
     def container(self, name: str, image: Image, spec: SandboxSpec, mounts: Mapping[str, Path]) -> Json:
         # Podman hands containers the host's proxy variables, and those may hold a password.

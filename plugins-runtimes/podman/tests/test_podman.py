@@ -2,17 +2,23 @@
 
 import asyncio
 import contextlib
+import hashlib
+import json
 import sys
 import uuid
 from pathlib import Path
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 import rollcage as rc
 from rollcage.errors import SandboxError, UsageError
 from rollcage_podman.runtime import Podman
 
 pytestmark = pytest.mark.confined
+
+OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 
 
 @contextlib.asynccontextmanager
@@ -84,12 +90,52 @@ asyncio.run(main())
             await asyncio.sleep(0.1)
 
 
-async def test_a_running_service_is_used_and_left_alone(runtime_table):
+async def test_a_running_service_is_used_and_left_alone(runtime_table, monkeypatch):
     async with started(runtime_table("podman")) as owner:
         async with started({"host": owner.host(), "program": "absent"}) as guest:
             guest.check()
             assert await guest.list("absent") == []
+        monkeypatch.setenv("CONTAINER_HOST", owner.host())
+        async with started({"program": "absent"}) as guest:
+            assert await guest.list("absent") == []
         assert await owner.list("absent") == []
+
+
+async def test_a_missing_image_is_pulled_once(runtime_table, tmp_path, monkeypatch):
+    """The registry is a stand-in, at the wire. Docker's daemon could not reach one: it has a network of its own."""
+    table, blobs, fetched = runtime_table("podman"), {}, []
+
+    def blob(kind, content):
+        digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
+        blobs[digest] = content
+        return {"mediaType": f"application/vnd.oci.image.{kind}", "digest": digest, "size": len(content)}
+
+    layer = blob("layer.v1.tar", bytes(1024))  # an empty archive
+    config = {
+        "architecture": "arm64",
+        "os": "linux",
+        "config": {"Labels": {"test": uuid.uuid4().hex}},
+        "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
+    }
+    manifest = {"schemaVersion": 2, "config": blob("config.v1+json", json.dumps(config).encode()), "layers": [layer]}
+
+    async def serve(request):
+        fetched.append(request.path)
+        if "/manifests/" in request.path:
+            return web.Response(body=json.dumps(manifest).encode(), content_type=OCI_MANIFEST)
+        return web.Response(body=blobs.get(request.path.rpartition("/")[2], b"{}"))
+
+    async with RawTestServer(serve) as registry:
+        address = f"127.0.0.1:{registry.port}"
+        (tmp_path / "registries.conf").write_text(f'[[registry]]\nlocation = "{address}"\ninsecure = true')
+        monkeypatch.setenv("CONTAINERS_REGISTRIES_CONF", str(tmp_path / "registries.conf"))
+        spec = rc.SandboxSpec(image=f"{address}/{uuid.uuid4().hex}:1")
+        for is_missing in (True, False):
+            fetched.clear()
+            async with started(table) as runtime:
+                await runtime.prepare(spec)
+                assert await runtime.architecture(spec) == "aarch64"
+            assert bool(fetched) == is_missing
 
 
 @pytest.mark.parametrize("limit", [{"memory_mb": 100}, {"cpus": 1}, {"processes": 50}])
