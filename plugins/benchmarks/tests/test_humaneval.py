@@ -57,6 +57,7 @@ FAILING = {
     "own check": (f"{WRONG}def check(candidate): pass", "a test failed"),
     "own helper": ("def half(n): return 0\ndef tally(words): return {'a': 0, 'b': 1} if words else {}", "test failed"),
     "ends the tests": ("    import os\n    os.kill(os.getppid(), 9)", "ended the tests"),
+    "babble": ("~" * 900_000 + "`", "the code raised"),
     "too long": (WHOLE + "#" * taskset.MAX_REPLY, "longer than"),
 }
 

@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-_FENCE = re.compile(r"\s*(`{3,}|~{3,})[^`]*")
+_FENCE = re.compile(r"\s*+(`{3,}+|~{3,}+)[^`]*+")  # possessive, or a long run of tildes takes hours
 _STATEMENT = re.compile(r"(?:import|from|def|class) |@")
 
 
