@@ -1,0 +1,85 @@
+"""The `acp` harness, and the base of every harness whose agent speaks the Agent Client Protocol."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from importlib import import_module
+
+from pydantic import Field
+
+import rollcage as rc
+from rollcage.contracts import Conversation, Harness, Seat, Settings
+from rollcage.errors import HarnessError, UsageError
+from rollcage_acp.launch import TOOL_SERVER, Launch
+from rollcage_acp.wire import Wire
+
+__all__ = ["TOOL_SERVER", "AcpHarness", "Launch"]
+
+
+class AcpHarness(Harness):
+    """A harness for a particular agent overrides `launch`."""
+
+    class Config(Settings):
+        command: list[str] = []
+        """Starts the agent in the sandbox. A harness for a particular agent has its own, which this replaces."""
+        env: dict[str, str] = {}
+        """Added to the agent's environment, over the harness's own variables."""
+        startup_seconds: float = Field(default=120, gt=0, lt=1e9)
+        """From the start of the agent's process until its session is ready."""
+        silence_seconds: float = Field(default=3600, gt=0, lt=1e9)
+        """How long it may say nothing during a turn. Most agents are silent while a model call or a command lasts."""
+        inline_system_prompt: bool = False
+        """Put the system prompt at the head of the first user message, for an agent that takes none."""
+
+    config: Config
+    capabilities = frozenset({"tools", "images", "user_turns"})
+    needs_sandbox = True
+
+    def check(self) -> None:
+        if not self.config.command and type(self).launch is AcpHarness.launch:
+            raise UsageError('harness.command is needed: the command that starts the agent, such as ["agent", "acp"].')
+
+    async def launch(self, seat: Seat, home: str) -> Launch:
+        """Prepare the sandbox for the agent. `home` is an empty folder there, outside the work folder."""
+        gateway = await seat.doors.gateway()
+        env = {
+            "OPENAI_BASE_URL": f"{gateway.url}/v1",
+            "OPENAI_API_BASE": f"{gateway.url}/v1",
+            "OPENAI_API_KEY": gateway.token,
+            "OPENAI_MODEL": seat.model,
+            "ANTHROPIC_BASE_URL": gateway.url,
+            "ANTHROPIC_API_KEY": gateway.token,
+            "ANTHROPIC_MODEL": seat.model,
+        }
+        return Launch(self.config.command, env)
+
+    @asynccontextmanager
+    async def open(self, seat: Seat) -> AsyncIterator[Conversation]:
+        await asyncio.to_thread(import_module, "rollcage_acp.session")  # the SDK takes seconds to import
+        from rollcage_acp.session import Session
+
+        config, sandbox = self.config, seat.sandbox
+        assert sandbox
+        home, path = await _survey(sandbox)
+        preface = seat.system_prompt if config.inline_system_prompt else None
+        if preface:
+            seat = replace(seat, system_prompt=None)
+        launch = await self.launch(seat, home)
+        env = {"PATH": ":".join([*launch.path, path]), **launch.env, **config.env}
+        async with AsyncExitStack() as stack:
+            if launch.stop:
+                stack.push_async_callback(launch.stop)
+            wire = Wire(await sandbox.spawn(config.command or launch.argv, env=env))
+            session = await stack.enter_async_context(Session(wire, launch, preface, config.silence_seconds))
+            await session.begin(seat, config.startup_seconds)
+            yield session
+
+
+async def _survey(sandbox: rc.Sandbox) -> tuple[str, str]:
+    """Makes a scratch folder. Returns it, and the image's PATH."""
+    result = await sandbox.exec('mktemp -d "${TMPDIR:-/tmp}/agent.XXXXXX" && printf %s "$PATH"', timeout=60)
+    if result.exit_code:
+        raise HarnessError(f"cannot make a scratch folder for the agent: {result.stderr.strip()}")
+    home, _, path = result.stdout.partition("\n")
+    return home, path

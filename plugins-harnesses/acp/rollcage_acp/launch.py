@@ -1,0 +1,31 @@
+"""How one agent differs from the next."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rollcage.records import Json
+
+TOOL_SERVER = "task"
+"""The name of the MCP server that has the task's tools."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=dict)
+    path: Sequence[str] = ()
+    """Folders to search before the image's own PATH."""
+    meta: Json = field(default_factory=dict)
+    """The `_meta` of `session/new`."""
+    tools_in_session: bool = True
+    """Whether `session/new` names the MCP server. If not, `launch` has told the agent of it."""
+    system_prompt_in_session: bool = True
+    """Likewise for the system prompt."""
+    mode: str | None = None
+    """For `session/set_mode`."""
+    first_prompts: Sequence[str] = ()
+    """Commands for the agent itself, sent ahead of the task."""
+    escape: Callable[[list[Json]], list[Json]] = list
+    """Rewrites a prompt's content blocks so that the agent does not take them for a command, such as `/help`."""
+    stop: Callable[[], Awaitable[object]] | None = None
+    """Called once the agent has gone, however it went: the place to end a side process."""
