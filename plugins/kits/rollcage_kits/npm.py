@@ -113,7 +113,7 @@ async def _build(packages: Mapping[str, str], cpu: str, folder: Path) -> None:
 async def _install(prefix: Path, cpu: str) -> str | None:
     """What went wrong, if anything."""
     node = await _node(_host())
-    npm = [node / "bin/node", "--import", _TETHER, node / "lib/node_modules/npm/bin/npm-cli.js"]
+    npm = [f"{node}/bin/node", "--import", _TETHER, f"{node}/lib/node_modules/npm/bin/npm-cli.js"]
     argv = [*npm, "install", f"--prefix={prefix}", f"--cpu={cpu}", *_OPTIONS.split()]
     env = dict(os.environ)
     for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):  # Node reads only its own name
