@@ -9,7 +9,6 @@ import platform
 import re
 import shutil
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -51,6 +50,8 @@ class NpmKit(Kit):
 
     class Config(Settings):
         packages: dict[Name, Version] = Field(min_length=1)
+        omit: tuple[str, ...] = ()
+        """Files under `node_modules` to leave out."""
 
     config: Config
 
@@ -58,14 +59,14 @@ class NpmKit(Kit):
         if architecture not in _PLATFORMS:
             raise SandboxError(f"Node is packed for {' and '.join(_PLATFORMS)}, not {architecture}.")
         subdir, cpu = _PLATFORMS[architecture]
-        packages = dict(sorted(self.config.packages.items()))
         node = await _node(subdir)
-        digest = hashlib.sha256(json.dumps([packages, _OPTIONS]).encode()).hexdigest()[:16]
+        recipe = json.dumps([self.config.packages, _OPTIONS, *self.config.omit], sort_keys=True)
+        digest = hashlib.sha256(recipe.encode()).hexdigest()[:16]
         folder = node.with_name(f"npm-{subdir}-{digest}")
         if not folder.is_dir():
             async with filelock.AsyncFileLock(f"{folder}.lock", run_in_executor=False):
                 if not folder.is_dir():
-                    await _build(packages, cpu, folder)
+                    await _build(self.config, cpu, folder)
         return Packed({"/.rollcage-kits/npm": folder, NODE: node}, [f"{NODE}/bin/node"])
 
 
@@ -93,17 +94,17 @@ def _host() -> str:
     return f"linux-{platform.machine().replace('x86_64', '64')}"
 
 
-async def _build(packages: Mapping[str, str], cpu: str, folder: Path) -> None:
+async def _build(config: NpmKit.Config, cpu: str, folder: Path) -> None:
     """Under the lock. A folder that exists is whole, and is never changed."""
-    named = ", ".join(f"{name}@{version}" for name, version in packages.items())
+    named = ", ".join(f"{name}@{version}" for name, version in config.packages.items())
     log.warning("Installing %s from npm. This happens once, and can take minutes.", named)
     staging = Path(f"{folder}.partial")
     try:
         await asyncio.to_thread(shutil.rmtree, staging, ignore_errors=True)  # what a killed run left
-        _begin(packages, staging)
+        _begin(config, staging)
         if problem := await _install(staging, cpu):
             raise SandboxError(f"Could not install {named} from npm: {problem}")
-        _finish(packages, staging, folder)
+        _finish(config, staging, folder)
     except OSError as error:
         raise SandboxError(f"Could not install {named} from npm: {error}") from error
     finally:
@@ -138,20 +139,22 @@ async def _install(prefix: Path, cpu: str) -> str | None:
     return re.sub(r"(?<=://)[^/\s]*@", "", " ".join(words))[-1000:] or f"exit status {process.returncode}."
 
 
-def _begin(packages: Mapping[str, str], prefix: Path) -> None:
+def _begin(config: NpmKit.Config, prefix: Path) -> None:
     prefix.mkdir()
-    (prefix / "package.json").write_text(json.dumps({"private": True, "dependencies": packages}))
+    (prefix / "package.json").write_text(json.dumps({"private": True, "dependencies": config.packages}))
 
 
-def _finish(packages: Mapping[str, str], prefix: Path, folder: Path) -> None:
+def _finish(config: NpmKit.Config, prefix: Path, folder: Path) -> None:
     # These record the registry's address, which can hold a password.
     for lock in ("package-lock.json", "node_modules/.package-lock.json"):
         (prefix / lock).unlink(missing_ok=True)
+    for name in config.omit:
+        (prefix / "node_modules" / name).unlink(missing_ok=True)
     commands = prefix / "bin"
     commands.mkdir()
     (commands / "node").symlink_to(f"{NODE}/bin/node")
     for link in prefix.glob("node_modules/.bin/*"):
-        if link.name != "node" and any(link.readlink().is_relative_to(f"../{name}") for name in packages):
+        if link.name != "node" and any(link.readlink().is_relative_to(f"../{name}") for name in config.packages):
             (commands / link.name).symlink_to(f"../node_modules/.bin/{link.name}")
     for own, mode in {prefix: 0o755, commands: 0o755, prefix / "package.json": 0o644}.items():
         own.chmod(mode)

@@ -195,3 +195,10 @@ def test_only_names_with_exact_versions_are_taken(packages):
 async def test_another_architecture_is_refused():
     with pytest.raises(SandboxError, match="x86_64 and aarch64, not riscv64"):
         await pack(architecture="riscv64")
+
+
+async def test_a_kit_that_omits_a_file_is_another_kit(registry):
+    whole = await pack()
+    less = await NpmKit(NpmKit.Config(packages={"agent": "1.0.0"}, omit=["agent-extra/main.js"])).pack(HERE)
+    assert (on_host(whole, npm.modules(whole)) / "agent-extra/main.js").exists()
+    assert not (on_host(less, npm.modules(less)) / "agent-extra/main.js").exists()
