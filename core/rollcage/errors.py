@@ -65,12 +65,19 @@ class ProviderError(RolloutError):
     kind = "provider"
 
     def __init__(
-        self, message: str, fault: Fault = "server", *, status: int | None = None, retry_after: float | None = None
+        self,
+        message: str,
+        fault: Fault = "server",
+        *,
+        status: int | None = None,
+        retry_after: float | None = None,
+        request_id: str | None = None,
     ) -> None:
         super().__init__(message)
         self.fault = fault
         self.status = status
         self.retry_after = retry_after
+        self.request_id = request_id
 
 
 class Stopped(RollcageError):

@@ -116,3 +116,18 @@ def test_a_failed_teardown_is_reported_and_left_to_the_reaper(run, monkeypatch, 
     assert run([Copy()], "").summary.scored == 1
     assert "failed: busy" in caplog.text
     assert list((tmp_path / "boxes").iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ("echo the cause >&2; exit 3", "status 3: the cause"),
+        ("echo stuck here >&2; sleep 60", "stuck here"),
+        ("true", "without calling the model"),
+        (["no-such-agent"], "no-such-agent"),
+    ],
+)
+def test_an_agent_that_crashes_or_hangs_is_a_harness_error(run, command, complaint):
+    settings = {"harness.command": command, "harness.timeout": 2}
+    error = run([Plain(prompt="x" * 3_000_000)], "", settings, harness="command").episodes[0].error
+    assert (error.kind, complaint in error.message) == ("harness", True)

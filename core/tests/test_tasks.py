@@ -13,7 +13,7 @@ from pydantic import Field
 import rollcage as rc
 from rollcage.contracts import Env
 from rollcage.errors import UsageError
-from rollcage.plugins.registry import Entry, installed
+from rollcage.plugins.registry import installed
 from rollcage.records import Message, ToolCall
 from rollcage.run.selection import select
 from rollcage.testing import Fault, ScriptedModel, calls
@@ -261,12 +261,9 @@ class Insistent(Env):
 
 
 @pytest.fixture
-def insistent(monkeypatch):
-    monkeypatch.setattr(sys.modules["builtins"], "Insistent", Insistent, raising=False)
-    monkeypatch.setitem(
-        installed()._entries["env"], "insistent", [Entry("env", "insistent", "builtins:Insistent", "t", "1")]
-    )
-    return {"env.type": "insistent", "limits.turns": 3}
+def insistent():
+    with installed().lending("env", "insistent", f"{__name__}:Insistent"):
+        yield {"env.type": "insistent", "limits.turns": 3}
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,7 @@ def rollcage_providers(register: Register) -> None:
 def rollcage_harnesses(register: Register) -> None:
     register("chat", f"{__name__}.chat:ChatHarness", summary="a tool-calling loop in this process")
     register("bash", f"{__name__}.bash:BashHarness", summary="that loop, with a shell and an editor in a sandbox")
+    register("command", f"{__name__}.command:CommandHarness", summary="any program of yours, in a sandbox")
 
 
 @rc.hookimpl

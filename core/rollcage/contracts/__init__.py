@@ -4,7 +4,7 @@ from rollcage.contracts.backend import Backend, Register, Settings
 from rollcage.contracts.dialect import Assembler, Dialect, Event
 from rollcage.contracts.env import Agent, Agents, Env, Rollout
 from rollcage.contracts.folders import FolderRuntime
-from rollcage.contracts.harness import Conversation, Harness, Seat, Tools
+from rollcage.contracts.harness import Bridge, Conversation, Doors, Endpoint, Harness, Seat, Tools
 from rollcage.contracts.output import Command, Exporter
 from rollcage.contracts.provider import ModelSettings, Price, Provider
 from rollcage.contracts.reward import Reward
@@ -16,9 +16,12 @@ __all__ = [
     "Assembler",
     "Backend",
     "Box",
+    "Bridge",
     "Command",
     "Conversation",
     "Dialect",
+    "Doors",
+    "Endpoint",
     "Env",
     "Event",
     "Exporter",

@@ -30,6 +30,12 @@ class Dialect(ABC):
 
     route: ClassVar[str]
     """The path after `/v1`."""
+    counting_route: ClassVar[str | None] = None
+    """Where clients ask how many tokens a request has."""
+    relayed_headers: ClassVar[tuple[str, ...]] = ()
+    """Those of a client that mean something to the provider."""
+    keep_alive: ClassVar[bytes] = b": waiting\n\n"
+    """Keeps a stream open, and is nothing that a client would take for part of the reply."""
     capabilities: ClassVar[frozenset[str]] = frozenset()
 
     # As a client.
@@ -41,7 +47,8 @@ class Dialect(ABC):
         return {"Authorization": f"Bearer {key}"} if key else {}
 
     @abstractmethod
-    def write_request(self, request: Request, model: str, stream: bool) -> Json: ...
+    def write_request(self, request: Request, model: str, stream: bool) -> Json:
+        """With `request.native`, that body with only the model, streaming and sampling changed."""
 
     @abstractmethod
     def assembler(self) -> Assembler: ...
@@ -52,10 +59,11 @@ class Dialect(ABC):
     # As a server.
 
     @abstractmethod
-    def read_request(self, body: Json) -> Request: ...
+    def read_request(self, body: Json) -> Request:
+        """Its notes say what another dialect would not get."""
 
     @abstractmethod
-    def write_reply(self, reply: Reply) -> Json: ...
+    def write_reply(self, reply: Reply, request: Request) -> Json: ...
 
     @abstractmethod
     def write_events(self, body: Json) -> Iterator[Event]:

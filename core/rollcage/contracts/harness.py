@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from rollcage.contracts.backend import Backend
+from rollcage.contracts.runtime import Kit, Packed
 from rollcage.records import Message, Reply, Request, ToolCall, ToolSpec
 
 if TYPE_CHECKING:
@@ -20,24 +21,55 @@ class Tools(Protocol):
         """The tool's answer. An unknown name, bad arguments or an exception in the tool is an answer too."""
 
 
+@dataclass(frozen=True)
+class Endpoint:
+    """A server of the host, as the sandbox reaches it."""
+
+    url: str
+    token: str
+    """Sent as a bearer token. It dies with the rollout."""
+
+
+class Doors(Protocol):
+    """For an agent that lives in the sandbox. Each is opened when first asked for."""
+
+    async def gateway(self) -> Endpoint:
+        """Every dialect, under `/v1`, which the URL does not include. Any model name leads to the run's model."""
+
+    async def tools(self) -> Endpoint | None:
+        """The task's tools as an MCP server over HTTP, or None if there are none."""
+
+
 @dataclass(frozen=True, slots=True)
 class Seat:
     """All that a harness gets for a rollout. The task is not here, so its answer cannot leak to the agent."""
 
+    model: str
+    """The model's name, without its provider."""
     system_prompt: str | None
     turn: Callable[[Request], Awaitable[Reply]]
     """The gateway. Raises `Stopped` at a limit and `ProviderError` on failure; a harness may let both through."""
     tools: Tools
     sandbox: "Sandbox | None"
+    doors: Doors
+    kit: Packed | None
+    """The harness's kit, as it is mounted in the sandbox."""
 
 
 class Conversation(Protocol):
     async def send(self, messages: Sequence[Message]) -> None:
-        """Take a user's turn, and return when the agent has answered it. The gateway has the answer."""
+        """Take a user's turn, and return when the agent has answered it. The gateway has the answer.
+
+        It is cancelled when the agent meets a limit, and must then stop the agent.
+        """
 
 
 class Harness(Backend, ABC):
     needs_sandbox: ClassVar[bool] = False
+
+    def kit(self) -> Kit | None:
+        """What each sandbox must be given. It is packed once for the run."""
+        return None
 
     def tools(self) -> Sequence[Callable[..., Any]]:
         """Functions of its own, to be offered before the task's."""
@@ -45,3 +77,11 @@ class Harness(Backend, ABC):
 
     @abstractmethod
     def open(self, seat: Seat) -> AbstractAsyncContextManager[Conversation]: ...
+
+
+class Bridge(Backend, ABC):
+    """Offers in-process tools to an agent in a sandbox. `Doors.tools` uses the one named `mcp`."""
+
+    @abstractmethod
+    def serve(self, tools: Tools) -> AbstractAsyncContextManager[Endpoint]:
+        """On the host's loopback."""

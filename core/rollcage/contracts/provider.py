@@ -38,6 +38,8 @@ class ModelSettings(Settings):
 class Provider(Backend, ABC):
     Config: ClassVar[type[ModelSettings]] = ModelSettings
     config: ModelSettings
+    speaks: str | None = None
+    """The dialect whose requests it passes on untouched. Only those arrive with `native` set."""
 
     @abstractmethod
     async def complete(self, request: Request) -> Reply:

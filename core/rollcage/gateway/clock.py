@@ -13,13 +13,12 @@ class Clock:
         self._timeout: asyncio.Timeout | None = None
         self._since: float | None = None
         self._pauses = 0
+        self._interrupted = False
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """When time is up, the block is cancelled and left quietly, and `expired` is set."""
-        if self._left is None:
-            yield
-            return
+        self._interrupted = False
         timeout = asyncio.timeout(None)
         try:
             async with timeout:
@@ -33,7 +32,13 @@ class Clock:
         except TimeoutError:
             if not timeout.expired():
                 raise
-        self.expired = timeout.expired()
+        self.expired = timeout.expired() and not self._interrupted
+
+    def interrupt(self) -> None:
+        """Cancel the block now, though time is not up."""
+        if self._timeout and not self._timeout.expired():
+            self._interrupted = True
+            self._timeout.reschedule(0)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -53,5 +58,5 @@ class Clock:
         if self._since is not None:
             self._left -= now - self._since
         self._since = now if self._timeout and not self._pauses else None
-        if self._timeout and not self._timeout.expired():
+        if self._timeout and not self._timeout.expired() and not self._interrupted:
             self._timeout.reschedule(None if self._pauses else asyncio.get_running_loop().time() + self._left)

@@ -8,6 +8,7 @@ from rollcage.config.schema import Limits
 from rollcage.errors import Halted, ProviderError, RolloutError, Stopped
 from rollcage.gateway.clock import Clock
 from rollcage.gateway.graph import Graph
+from rollcage.gateway.samples import Samples
 from rollcage.gateway.upstream import Upstream
 from rollcage.records import Reply, Request, Sampling, ToolSpec, Trace, Turn
 
@@ -28,6 +29,8 @@ class Gateway:
         """How the latest call failed. Agents report such a call as a success, so this record is the one to trust."""
         self._trace = trace
         self._graph = Graph(trace)
+        self._samples = Samples()
+        self._under_way = 0
         self._upstream = upstream
         self._sampling = sampling
         self._limits = limits
@@ -35,15 +38,20 @@ class Gateway:
 
     async def turn(self, request: Request) -> Reply:
         """Call the model. The turn is on the trace before the reply is returned."""
-        messages = tuple(request.messages)
+        translated = request.native and request.native.dialect != self._upstream.provider.speaks
+        messages = tuple(self._samples.restore(request.messages) if translated else request.messages)
+        native = None if translated else request.native
+        notes = [] if native else request.notes  # nothing is lost where the request goes on as it came
+        request = Request(messages, request.tools, self._settle(request.sampling), notes, request.tool_choice, native)
         self._graph.place(messages)
-        request = Request(messages, request.tools, self._settle(request.sampling), request.notes)
         try:
             await self._admit()
             began = time.monotonic() - self._trace.seconds.get("waiting", 0)
+            self._under_way += 1
             try:
                 reply, usage = await self._upstream.complete(request, self._wait)
             finally:
+                self._under_way -= 1
                 seconds = max(0.0, time.monotonic() - self._trace.seconds.get("waiting", 0) - began)
                 self._trace.spend("model", seconds)
         except (RolloutError, Halted) as error:
@@ -53,6 +61,8 @@ class Gateway:
             for note in request.notes:
                 self._trace.note(note)
         self.failure = None
+        if translated:
+            self._samples.keep(messages, reply.message)
         self._trace.usage += usage
         self._trace.turns.append(
             Turn(
@@ -68,10 +78,15 @@ class Gateway:
         )
         return reply
 
+    def dismiss_if_over(self) -> None:
+        """Cancel the agent if no later call could succeed. One in a sandbox would go on trying, or hang."""
+        if self.stopped or self._upstream.broken or not isinstance(self.failure, ProviderError | None):
+            self.clock.interrupt()
+
     def verdict(self) -> str | None:
         """Once the agent has returned: why it was stopped, if it was. Raises the failure of its last call."""
         if self.clock.expired:
-            self.stopped = "time"
+            self.stopped = self.stopped or "time"
         elif isinstance(self.failure, ProviderError) and self.failure.fault == "context":
             self._trace.note(str(self.failure))
             self.stopped = "context"
@@ -80,14 +95,15 @@ class Gateway:
         return self.stopped
 
     async def _admit(self) -> None:
-        if not self.stopped and self._trace.turns:
-            self.stopped = await self._stop_condition() or self._limit_met()
+        if self._trace.turns and not self.stopped and (met := await self._stop_condition()):
+            self.stopped = met
+        self.stopped = self.stopped or self._limit_met()
         if self.stopped:
             raise Stopped(self.stopped)
 
     def _limit_met(self) -> str | None:
         limits, usage = self._limits, self._trace.usage
-        if len(self._trace.turns) >= limits.turns:
+        if len(self._trace.turns) + self._under_way >= limits.turns:
             return "turns"
         if limits.tokens and usage.tokens >= limits.tokens:
             return "tokens"

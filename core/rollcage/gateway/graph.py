@@ -50,12 +50,12 @@ class Graph:
 
 def identity(message: Message) -> Hashable:
     """What makes two messages the same, whichever way an agent spells them when it sends its history back."""
-    parts = [_identity(part) for part in message.content if part.type not in ("text", "reasoning")]
+    parts = [part_identity(part) for part in message.content if part.type not in ("text", "reasoning")]
     thoughts = sorted([part.text for part in message.content if part.type == "reasoning"])
     return message.role, message.text, message.tool_call_id, message.is_error, tuple(parts), tuple(thoughts)
 
 
-def _identity(part: Part) -> Hashable:
+def part_identity(part: Part) -> Hashable:
     if part.type == "tool_call":
         try:
             return part.id, part.name, _sorted_json(loads(part.arguments))

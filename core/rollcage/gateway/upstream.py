@@ -106,11 +106,8 @@ class Upstream:
 def _estimate(request: Request, reply: Reply) -> Usage:
     """Without a count, a limit on tokens would never bind."""
     request.notes.append("the provider reported no usage, so tokens are estimated at four characters each")
-    read, written = (
-        sum(len(m.text) + len(m.reasoning) + sum(len(call.arguments) for call in m.tool_calls) for m in messages)
-        for messages in (request.messages, [reply.message])
-    )
-    return Usage(input_tokens=read // 4 + 1, output_tokens=written // 4 + 1)
+    read = sum(message.characters for message in request.messages)
+    return Usage(input_tokens=read // 4 + 1, output_tokens=reply.message.characters // 4 + 1)
 
 
 def _priced(usage: Usage, price: Price | None) -> Usage:

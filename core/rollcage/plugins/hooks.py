@@ -27,6 +27,7 @@ HOOKS = {
     "executor": "rollcage_executors",
     "exporter": "rollcage_exporters",
     "kit": "rollcage_kits",
+    "bridge": "rollcage_bridges",
     "command": "rollcage_commands",
 }
 
@@ -84,6 +85,11 @@ def rollcage_exporters(register: Register) -> None:
 @hookspec
 def rollcage_kits(register: Register) -> None:
     """Subclasses of `Kit`."""
+
+
+@hookspec
+def rollcage_bridges(register: Register) -> None:
+    """Subclasses of `Bridge`."""
 
 
 @hookspec

@@ -4,6 +4,8 @@ import functools
 import logging
 import pkgutil
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,6 +59,15 @@ class Registry:
             getattr(manager.hook, hook)(register=functools.partial(register, kind))
         for entry in found:
             self._entries[entry.kind][entry.name].append(entry)
+
+    @contextmanager
+    def lending(self, kind: str, name: str, target: str) -> Iterator[None]:
+        """Register a backend for the length of a test."""
+        self._entries[kind][name] = [Entry(kind, name, target, "tests", "0")]
+        try:
+            yield
+        finally:
+            del self._entries[kind][name]
 
     def entries(self, kind: str) -> list[Entry]:
         return [entry for _, entries in sorted(self._entries[kind].items()) for entry in entries]

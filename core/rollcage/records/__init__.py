@@ -1,6 +1,6 @@
 """What Rollcage writes down: messages, model calls, traces and episodes. Plain data, in no provider's format."""
 
-from rollcage.records.call import Finish, Reply, Request, Sampling, Tokens, ToolSpec, Usage
+from rollcage.records.call import Finish, Native, Reply, Request, Sampling, Tokens, ToolSpec, Usage
 from rollcage.records.codec import Json, dumps, loads
 from rollcage.records.episode import Episode, Outcome
 from rollcage.records.message import Extra, Image, Message, Opaque, Part, Reasoning, Text, ToolCall
@@ -14,6 +14,7 @@ __all__ = [
     "Image",
     "Json",
     "Message",
+    "Native",
     "Node",
     "Opaque",
     "Outcome",

@@ -1,6 +1,6 @@
 """One call to a model: what is asked, and what comes back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -72,6 +72,15 @@ class Tokens(Frozen):
     logprobs: list[float] | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Native:
+    """A request or a reply as it was on the wire, to be passed on untouched where the dialect is the same."""
+
+    dialect: str
+    body: Json
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
 @dataclass(slots=True)
 class Request:
     messages: Sequence[Message]
@@ -79,6 +88,9 @@ class Request:
     sampling: Sampling = field(default=Sampling())
     notes: list[str] = field(default_factory=list)
     """A dialect or provider says here what it could not carry over. It goes on the trace."""
+    tool_choice: str | None = None
+    """`auto`, `none` or `required`, or `tool:` and a tool's name."""
+    native: Native | None = None
 
 
 @dataclass(slots=True)
@@ -90,3 +102,4 @@ class Reply:
     """The model that answered, as the provider names it."""
     tokens: Tokens | None = None
     extra: Extra = None
+    native: Native | None = None

@@ -111,6 +111,11 @@ class Message(Frozen):
         return "\n\n".join([part.text for part in self.content if part.type == "reasoning" and part.text])
 
     @property
+    def characters(self) -> int:
+        """The length of its text, reasoning and tool arguments."""
+        return len(self.text) + len(self.reasoning) + sum(len(call.arguments) for call in self.tool_calls)
+
+    @property
     def tool_calls(self) -> list[ToolCall]:
         return [part for part in self.content if part.type == "tool_call"]
 

@@ -8,11 +8,12 @@ from typing import Any
 from rollcage.concurrency import call
 from rollcage.config.backends import Backends
 from rollcage.config.schema import Config
-from rollcage.contracts import Conversation, Harness, Seat
+from rollcage.contracts import Conversation, Harness, Kit, Seat
 from rollcage.errors import HarnessError, RewardError, RolloutError, SandboxError, SetupError, Stopped
 from rollcage.gateway.gateway import Gateway
 from rollcage.gateway.upstream import Upstream
 from rollcage.records import Message, Trace
+from rollcage.rollout.doors import Doors, Servers
 from rollcage.rollout.scoring import Scorer
 from rollcage.rollout.stage import Stage
 from rollcage.sandbox.choice import Fleets, combined
@@ -29,6 +30,8 @@ class Agent:
     backends: Backends
     upstream: Upstream
     fleets: Fleets
+    servers: Servers
+    kit: Kit | None
     traces: list[Trace]
     """The episode's. A trace joins it at once, so that a failed or cancelled rollout is on record too."""
 
@@ -61,8 +64,17 @@ class Agent:
             scorer = Scorer(task, trace, sandbox, tools)
             gateway = Gateway(trace, self.upstream, config.sampling, config.limits, scorer.stop_condition)
             async with AsyncExitStack() as seated:
+                doors = Doors(self.servers, gateway, tools, sandbox, await seated.enter_async_context(AsyncExitStack()))
+                seat = Seat(
+                    self.servers.model,
+                    task.system_prompt,
+                    gateway.turn,
+                    tools,
+                    sandbox,
+                    doors,
+                    berth.kit if berth else None,
+                )
                 async with Stage(trace, "setup", HarnessError, deadlines.setup):
-                    seat = Seat(task.system_prompt, gateway.turn, tools, sandbox)
                     conversation = await seated.enter_async_context(harness.open(seat))
                 yield Rollout(trace, conversation, gateway, tools)
                 async with Stage(trace, "agent", HarnessError):
@@ -79,8 +91,8 @@ class Agent:
             async with Stage(trace, "provision", SandboxError, self.config.deadlines.provision):
                 spec, notes = combined(self.fleets.defaults, task.sandbox)
                 trace.notes += notes
-                trace.runtime, fleet = self.fleets.for_spec(spec)
-                berth = await stack.enter_async_context(fleet.open(spec))
+                trace.runtime, fleet = self.fleets.for_spec(spec, self.kit)
+                berth = await stack.enter_async_context(fleet.open(spec, self.kit))
             yield berth
 
 
@@ -105,6 +117,8 @@ class Rollout:
                 # Whatever a harness makes of a refused or failed call, the gateway knows the cause.
                 if not (gateway.stopped or gateway.failure or isinstance(error, Stopped)):
                     raise
+            if self._tools.failure:
+                raise self._tools.failure
             trace.state = self._tools.state()
             if stopped := gateway.verdict():
                 trace.stop_reason = stopped

@@ -12,6 +12,7 @@ from rollcage.contracts import Backend
 from rollcage.errors import EnvError, Halted, RewardError, RolloutError, UsageError
 from rollcage.gateway.upstream import Upstream
 from rollcage.records import Episode, Trace
+from rollcage.rollout.doors import Servers
 from rollcage.rollout.rollout import Agent, needs_sandbox
 from rollcage.rollout.stage import blame, failure
 from rollcage.sandbox.choice import Fleets, combined
@@ -27,6 +28,17 @@ class Worker:
         runtime = self.backends.runtime
         named = (str(config.runtime["type"]), runtime) if runtime else None
         self.fleets = Fleets(self.backends.sandbox_defaults(config), named)
+        self.servers = Servers(self.backends.provider.config.model or self.backends.provider.config.name)
+        self._kit = self.backends.harness.kit()
+        self._agent = partial(
+            Agent,
+            config=config,
+            backends=self.backends,
+            upstream=self.upstream,
+            fleets=self.fleets,
+            servers=self.servers,
+            kit=self._kit,
+        )
 
     def admit(self, task: Task) -> None:
         """Raises `UsageError` for a task that could only fail."""
@@ -37,7 +49,7 @@ class Worker:
                 f"{type(task).__name__} has no reward. Mark a method with @rc.reward, or name one with --reward."
             )
         if needs_sandbox(task, self.backends.harness):
-            self.fleets.for_spec(combined(self.fleets.defaults, task.sandbox)[0])
+            self.fleets.for_spec(combined(self.fleets.defaults, task.sandbox)[0], self._kit)
 
     def check(self) -> None:
         """Raises `UsageError` for what this machine lacks."""
@@ -59,15 +71,13 @@ class Worker:
                 if backend is not self.backends.runtime:  # that starts with the first sandbox, if there is one
                     stack.push_async_callback(_close, backend)
                     await backend.start()
+            stack.push_async_callback(_close, self.servers)
             stack.push_async_callback(_close, self.fleets)
             yield
 
     async def play(self, task: Task, episode: Episode) -> None:
         """Fill in `episode`, which arrives as `cancelled` and stays so if it is cut short."""
-        agents = _Agents(
-            partial(Agent, config=self.config, backends=self.backends, upstream=self.upstream, fleets=self.fleets),
-            episode,
-        )
+        agents = _Agents(self._agent, episode)
         try:
             _conclude(episode, await self.backends.env.run(task, agents))
         except Halted:
@@ -92,7 +102,7 @@ class _Agents:
         return self.make(name, traces=self.episode.traces)
 
 
-async def _close(resource: Backend | Fleets) -> None:
+async def _close(resource: Backend | Fleets | Servers) -> None:
     await uninterrupted(resource.close())
 
 

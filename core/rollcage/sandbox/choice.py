@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 
 from rollcage.config.backends import build
-from rollcage.contracts import Runtime
+from rollcage.contracts import Kit, Runtime
 from rollcage.errors import UsageError
 from rollcage.plugins.registry import installed
 from rollcage.sandbox.fleet import Fleet
@@ -48,15 +48,17 @@ def combined(defaults: SandboxSpec, asked: SandboxSpec | None) -> tuple[SandboxS
     return SandboxSpec.model_construct(**fields), notes
 
 
-def needs(spec: SandboxSpec) -> dict[str, str]:
+def needs(spec: SandboxSpec, kit: Kit | None) -> dict[str, str]:
     """The capability that each of the spec's settings calls for."""
     needed = {name: capability for name, capability in _CAPABILITY_FOR.items() if getattr(spec, name) is not None}
     needed |= {name: "isolation" for name in ("network", "setup_network") if getattr(spec, name) not in (None, "open")}
+    if kit:
+        needed["the harness's kit"] = "mounts"
     return needed | ({"workdir": "isolation"} if (spec.workdir or "").startswith("/") else {})
 
 
-def refuse_unfit(name: str, runtime: Runtime, spec: SandboxSpec) -> None:
-    if unmet := [setting for setting, capability in needs(spec).items() if capability not in runtime.capabilities]:
+def refuse_unfit(name: str, runtime: Runtime, spec: SandboxSpec, kit: Kit | None = None) -> None:
+    if unmet := [setting for setting, capability in needs(spec, kit).items() if capability not in runtime.capabilities]:
         raise UsageError(
             f"the runtime {name} cannot honour {' or '.join(unmet)}. See `rollcage plugins` for one that can."
         )
@@ -71,12 +73,12 @@ class Fleets:
         self._chosen: dict[frozenset[str], str] = {}
         self._fleets: dict[str, Fleet] = {}
 
-    def for_spec(self, spec: SandboxSpec) -> tuple[str, Fleet]:
+    def for_spec(self, spec: SandboxSpec, kit: Kit | None) -> tuple[str, Fleet]:
         """Raises `UsageError`."""
-        wanted = frozenset(needs(spec).values())
+        wanted = frozenset(needs(spec, kit).values())
         if wanted not in self._chosen:
-            name, runtime = self._named or self._best(spec)
-            refuse_unfit(name, runtime, spec)
+            name, runtime = self._named or self._best(spec, kit)
+            refuse_unfit(name, runtime, spec, kit)
             if name not in self._fleets and "isolation" not in runtime.capabilities:
                 log.warning("The runtime %s isolates nothing: the agent can use your files and your network.", name)
             self._fleets.setdefault(name, Fleet(runtime))
@@ -87,11 +89,11 @@ class Fleets:
         for fleet in self._fleets.values():
             await fleet.close()
 
-    def _best(self, spec: SandboxSpec) -> tuple[str, Runtime]:
+    def _best(self, spec: SandboxSpec, kit: Kit | None) -> tuple[str, Runtime]:
         reasons = []
         for name, runtime in sorted(_candidates(), key=lambda pair: -pair[1].preference):
             try:
-                refuse_unfit(name, runtime, spec)
+                refuse_unfit(name, runtime, spec, kit)
                 runtime.check()
             except UsageError as error:
                 reasons.append(f"\n  {name}: {error}")

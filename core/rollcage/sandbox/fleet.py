@@ -4,9 +4,10 @@ import asyncio
 import itertools
 import logging
 import posixpath
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from rollcage.concurrency import uninterrupted
@@ -33,6 +34,7 @@ class Berth(NamedTuple):
     sandbox: api.Sandbox
     end_setup: Callable[[], None]
     """Puts the agent's network policy in force."""
+    kit: Packed | None
 
 
 class Fleet:
@@ -47,10 +49,10 @@ class Fleet:
         self._linking = asyncio.Lock()
 
     @asynccontextmanager
-    async def open(self, spec: SandboxSpec) -> AsyncIterator[Berth]:
+    async def open(self, spec: SandboxSpec, kit: Kit | None = None) -> AsyncIterator[Berth]:
         stack = AsyncExitStack()
         try:
-            yield await self._provision(spec, stack)
+            yield await self._provision(spec, kit, stack)
         finally:
             await uninterrupted(stack.aclose())
 
@@ -64,11 +66,12 @@ class Fleet:
             await self._tear_down("the runtime", self.runtime.close)
             await self._claim.release(clean=not self._undestroyed)
 
-    async def _provision(self, spec: SandboxSpec, stack: AsyncExitStack) -> Berth:
+    async def _provision(self, spec: SandboxSpec, kit: Kit | None, stack: AsyncExitStack) -> Berth:
         await self._once("start", self._start)
         image = spec.image, spec.dockerfile
         await self._once(image, lambda: self.runtime.prepare(spec))
-        name, box, link = await self._boot_with_any_python(spec, image, stack)
+        packed = await self._pack(kit, kit, spec) if kit else None
+        name, box, link = await self._boot_with_any_python(spec, packed.mounts if packed else {}, stack)
         workdir, user = posixpath.join(box.workdir, spec.workdir or "").rstrip("/") or "/", spec.user or box.user
         users = "users" in self.runtime.capabilities
         sandbox = api.Sandbox(link, name, workdir, user, {**box.env, **spec.env}, users=users)
@@ -84,7 +87,7 @@ class Fleet:
             address = f"http://127.0.0.1:{await api.listen(sandbox, proxy.serve)}"
             sandbox.env |= dict.fromkeys(_PROXY_VARIABLES, address)
             sandbox.env |= dict.fromkeys(("no_proxy", "NO_PROXY"), "localhost,127.0.0.1,::1")
-        return Berth(sandbox, lambda: proxy.switch(policy))
+        return Berth(sandbox, lambda: proxy.switch(policy), packed)
 
     async def _start(self) -> None:
         self._claim = Claim(self.runtime)
@@ -103,17 +106,18 @@ class Fleet:
         return result
 
     async def _boot_with_any_python(
-        self, spec: SandboxSpec, image: Hashable, stack: AsyncExitStack
+        self, spec: SandboxSpec, mounts: Mapping[str, Path], stack: AsyncExitStack
     ) -> tuple[str, Box, Link]:
-        complaint = "it has none"
+        image, complaint = (spec.image, spec.dockerfile), "it has none"
         if image not in self._without_python:
             try:
-                return await self._boot(spec, None, stack)
+                return await self._boot(spec, mounts, None, stack)
             except NoGuest as error:
                 complaint = str(error)
                 await uninterrupted(stack.aclose())
         try:
-            booted = await self._boot(spec, await self._python_kit(spec), stack)
+            python = await self._python_kit(spec)
+            booted = await self._boot(spec, {**mounts, **python.mounts}, python.argv, stack)
         except SandboxError as error:
             raise SandboxError(f"Python did not start in the sandbox ({complaint}), nor did a kit's: {error}") from None
         self._without_python.add(image)
@@ -122,21 +126,26 @@ class Fleet:
     async def _python_kit(self, spec: SandboxSpec) -> Packed:
         if "mounts" not in self.runtime.capabilities:
             raise SandboxError("this runtime cannot mount one")
-        architecture = await self.runtime.architecture(spec)
         try:
             kit = build(Kit, "python", {}, "kit")
         except UsageError as error:
             raise SandboxError(str(error)) from None
-        return await self._once(("kit", architecture), lambda: kit.pack(architecture))
+        return await self._pack("python", kit, spec)
 
-    async def _boot(self, spec: SandboxSpec, kit: Packed | None, stack: AsyncExitStack) -> tuple[str, Box, Link]:
+    async def _pack(self, key: Hashable, kit: Kit, spec: SandboxSpec) -> Packed:
+        architecture = await self.runtime.architecture(spec)
+        return await self._once((key, architecture), lambda: kit.pack(architecture))
+
+    async def _boot(
+        self, spec: SandboxSpec, mounts: Mapping[str, Path], python: Sequence[str] | None, stack: AsyncExitStack
+    ) -> tuple[str, Box, Link]:
         assert self._claim
         # The name is chosen here, so the box can be destroyed whatever becomes of the reply to its creation.
         name = f"{self._claim.label}{next(self._numbers)}"
         self._undestroyed.add(name)
         stack.push_async_callback(self._destroy, name)
-        box = await uninterrupted(_within(CREATE_SECONDS, self.runtime.create(name, spec, kit.mounts if kit else {})))
-        python = kit.argv if kit else [box.python]
+        box = await uninterrupted(_within(CREATE_SECONDS, self.runtime.create(name, spec, mounts)))
+        python = python or [box.python]
         if "isolation" in self.runtime.capabilities:
             return name, box, await self._connect(name, python, stack)
         # Boxes that are only folders of this machine share one guest, which spares each the start of a Python.

@@ -71,6 +71,10 @@ class Process:
     async def write(self, data: str | bytes) -> None:
         await self._stream.write(_bytes(data))
 
+    def feed(self, data: str | bytes) -> None:
+        """Send all of its input in the background, and then close that."""
+        self._feeding = asyncio.create_task(_feed(self._stream, _bytes(data)))
+
     def close_stdin(self) -> None:
         self._stream.write_eof()
 
@@ -134,7 +138,8 @@ class Sandbox:
             raise ValueError("timeout and max_output must be above zero")
         with self._run(command, cwd, env, user, stdin=bool(stdin), timeout=timeout, cap=max_output) as stream:
             process = Process(stream, max_output)
-            feeding = asyncio.create_task(_feed(stream, _bytes(stdin))) if stdin else None
+            if stdin:
+                process.feed(stdin)
             try:
                 async with asyncio.timeout(timeout and timeout + GRACE) as deadline:
                     return await process.wait()
@@ -142,9 +147,6 @@ class Sandbox:
                 if deadline.expired():
                     raise SandboxError(f"the sandbox did not end a command {GRACE} s after its timeout") from None
                 raise
-            finally:
-                if feeding:
-                    feeding.cancel()
 
     async def spawn(
         self, command: Command, *, cwd: Place = ".", env: Mapping[str, str] | None = None, user: str | None = None

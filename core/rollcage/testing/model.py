@@ -165,7 +165,7 @@ def _render(step: Step, call: Call, dialect: Dialect) -> Raw:
             headers = {} if retry_after is None else {"Retry-After": f"{retry_after:g}"}
             return Raw(dumps(error), status=200 if in_band else status, headers=headers)
     cut = isinstance(step, Cut)
-    body = dialect.write_reply(_reply(step.reply if isinstance(step, Cut) else step, call))
+    body = dialect.write_reply(_reply(step.reply if isinstance(step, Cut) else step, call), call.request)
     if not streamed:
         data = dumps(body)
         return Raw(data[: len(data) // 2] if cut else data)

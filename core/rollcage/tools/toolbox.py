@@ -3,6 +3,7 @@
 import asyncio
 import copy
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import Any
 
 from rollcage.concurrency import call as call_user
@@ -20,6 +21,9 @@ class Toolbox:
         self.specs: list[ToolSpec] = []
         self.needs_sandbox = False
         self.sandbox: object = None
+        self.failure: RolloutError | None = None
+        """Kept, since an agent that calls over MCP would only be told of it."""
+        self._turn = asyncio.Lock()
         self._deadline = deadline
         self._functions: dict[str, tuple[Callable[..., Any], Interface]] = {}
         self._toolsets: dict[str, Toolset] = {}
@@ -63,10 +67,12 @@ class Toolbox:
                 raise BadCall(f"There is no tool named {call.name}. {nearest(call.name[:100], self._functions)}")
             function, interface = self._functions[call.name]
             arguments = interface.parse(call.arguments) | ({"sandbox": self.sandbox} if interface.needs_sandbox else {})
-            async with timeout:
+            stateful = isinstance(getattr(function, "__self__", None), Toolset)  # so parallel calls lose no update
+            async with timeout, self._turn if stateful else nullcontext():
                 result = await call_user(function, **arguments)
             return Message(role="tool", tool_call_id=call.id, content=content_of(result))
-        except RolloutError:
+        except RolloutError as error:
+            self.failure = error
             raise
         except BadCall as error:
             problem = str(error)

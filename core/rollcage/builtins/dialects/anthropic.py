@@ -1,10 +1,23 @@
 """Anthropic Messages."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from rollcage.builtins.dialects import anthropic_stream
-from rollcage.builtins.dialects.fields import as_text, count, keep, kept, new_id, sampling_fields, sampling_settings
+from rollcage.builtins.dialects.fields import (
+    as_text,
+    count,
+    keep,
+    kept,
+    merged,
+    new_id,
+    read_tool_choice,
+    relayed,
+    sampling_fields,
+    sampling_settings,
+    uncarried,
+)
 from rollcage.contracts import Assembler, Dialect, Event
 from rollcage.records import (
     Finish,
@@ -49,6 +62,9 @@ _ERROR_TYPES = {
 
 class Anthropic(Dialect):
     route = "/messages"
+    counting_route = "/messages/count_tokens"
+    relayed_headers = ("anthropic-beta",)
+    keep_alive = Event("ping", '{"type": "ping"}').encode()
     capabilities = frozenset({"tools", "images", "reasoning", "streaming"})
 
     def url(self, base: str) -> str:
@@ -58,27 +74,12 @@ class Anthropic(Dialect):
         return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
 
     def write_request(self, request: Request, model: str, stream: bool) -> Json:
-        system: list[Json] = []
-        messages: list[Json] = []
-        for message in request.messages:
-            blocks = _write_blocks(message, request.notes)
-            role = "assistant" if message.role == "assistant" else "user"
-            if message.role == "system" and not messages:
-                system += blocks
-            elif messages and messages[-1]["role"] == role:  # the results of parallel calls must share a message
-                messages[-1]["content"] += blocks
-            elif blocks:  # an empty message is refused
-                messages.append({"role": role, "content": blocks})
-        body: Json = {"model": model, "max_tokens": DEFAULT_MAX_TOKENS, "messages": messages}
-        if system:
-            body["system"] = system
-        if request.tools:
-            body["tools"] = [_write_tool(tool) for tool in request.tools]
-        if request.sampling.reasoning_effort:
+        body = relayed(request, model) if request.native else _write_body(request, model)
+        if request.sampling.reasoning_effort and not request.native:
             body["thinking"] = {"type": "adaptive"}
         if stream:
             body["stream"] = True
-        return body | sampling_fields(request, NAME, _SAMPLING)
+        return merged(body, sampling_fields(request, NAME, _SAMPLING))
 
     def assembler(self) -> Assembler:
         return anthropic_stream.Assembler()
@@ -97,10 +98,18 @@ class Anthropic(Dialect):
         messages = [Message(role="system", content=_read_blocks(body["system"]))] if body.get("system") else []
         for message in body["messages"]:
             messages += _read_message(message)
-        tools = [_read_tool(tool) for tool in body.get("tools") or ()]
-        return Request(messages, tools, Sampling(**sampling_settings(body, _SAMPLING)))
+        tools = body.get("tools") or ()
+        return Request(
+            messages,
+            [_read_tool(tool) for tool in tools if "input_schema" in tool],
+            Sampling(**sampling_settings(body, _SAMPLING)),
+            uncarried(body, {"messages", "system", "tools", "tool_choice", "output_config", *_SAMPLING.values()})
+            + uncarried(body.get("output_config") or {}, ["effort"])
+            + [f"the provider's own tool {t['type']} was not carried over" for t in tools if "input_schema" not in t],
+            read_tool_choice(body.get("tool_choice")),
+        )
 
-    def write_reply(self, reply: Reply) -> Json:
+    def write_reply(self, reply: Reply, request: Request) -> Json:
         usage = reply.usage or Usage()
         return {
             "id": new_id("msg"),
@@ -128,6 +137,34 @@ class Anthropic(Dialect):
         return body, Event("error", dumps(body).decode())
 
 
+def _write_body(request: Request, model: str) -> Json:
+    system: list[Json] = []
+    messages: list[Json] = []
+    for message in request.messages:
+        blocks = _write_blocks(message, request.notes)
+        role = "assistant" if message.role == "assistant" else "user"
+        if message.role == "system" and not messages:
+            system += blocks
+        elif messages and messages[-1]["role"] == role:  # the results of parallel calls must share a message
+            messages[-1]["content"] += blocks
+        elif blocks:  # an empty message is refused
+            messages.append({"role": role, "content": blocks})
+    body: Json = {"model": model, "max_tokens": DEFAULT_MAX_TOKENS, "messages": messages}
+    if system:
+        body["system"] = system
+    if request.tools:
+        body["tools"] = [_write_tool(tool) for tool in request.tools]
+    if request.tools and (choice := request.tool_choice):
+        name = choice.partition("tool:")[2]
+        body["tool_choice"] = {"type": "tool", "name": name} if name else {"type": choice.replace("required", "any")}
+    return body
+
+
+def _legal(call_id: str | None) -> str:
+    """Other providers' ids can hold characters that this API refuses."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", call_id or "")
+
+
 def _write_tool(tool: ToolSpec) -> Json:
     return {
         "name": tool.name,
@@ -141,7 +178,7 @@ def _write_blocks(message: Message, notes: list[str]) -> list[Json]:
     blocks = [block for part in message.content if (block := _write_block(part, notes))]
     if message.role != "tool":
         return blocks
-    result = {"type": "tool_result", "tool_use_id": message.tool_call_id, "content": blocks}
+    result = {"type": "tool_result", "tool_use_id": _legal(message.tool_call_id), "content": blocks}
     return [result | ({"is_error": True} if message.is_error else {}) | kept(NAME, message.extra)]
 
 
@@ -157,7 +194,13 @@ def _write_block(part: Part, notes: list[str], *, signed: bool = True) -> Json |
     if part.type == "image":
         return {"type": "image", "source": _write_source(part.url), **rest}
     if part.type == "tool_call":
-        return {"type": "tool_use", "id": part.id, "name": part.name, "input": _write_input(part.arguments), **rest}
+        return {
+            "type": "tool_use",
+            "id": _legal(part.id) if signed else part.id,
+            "name": part.name,
+            "input": _write_input(part.arguments),
+            **rest,
+        }
     if signed and "signature" not in rest:
         notes.append("reasoning with no Anthropic signature was left out")
         return None
@@ -183,7 +226,7 @@ def _read_tool(tool: Json) -> ToolSpec:
     return ToolSpec(
         name=tool["name"],
         description=tool.get("description") or "",
-        parameters=tool.get("input_schema") or {},
+        parameters=tool["input_schema"],
         extra=keep(NAME, tool, ("name", "description", "input_schema")),
     )
 

@@ -61,19 +61,20 @@ def _with_input(block: Json) -> Json:
 
 
 def events(body: Json) -> Iterator[Event]:
-    opening = {"content": [], "stop_reason": None, "usage": body["usage"] | {"output_tokens": 0}}
+    usage = body.get("usage") or {"input_tokens": 0, "output_tokens": 0}
+    opening: Json = {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 0}}
     yield event("message_start", message=body | opening)
     for index, block in enumerate(body["content"]):
         texts = {kind: block[field] for kind, field in _DELTAS.items() if field in block}
         start = block | {_DELTAS[kind]: "" for kind in texts}
         if block["type"] == "tool_use":
-            start["input"], texts["input_json_delta"] = {}, as_text(block["input"])
+            start.pop("partial_json", None)
+            start["input"], texts["input_json_delta"] = {}, block.get("partial_json") or as_text(block["input"])
         yield event("content_block_start", index=index, content_block=start)
         for kind, text in texts.items():
             for piece in [text] if kind == "signature_delta" else pieces(text):  # SDKs keep only the last signature
                 yield event("content_block_delta", index=index, delta={"type": kind, _DELTAS[kind]: piece})
         yield event("content_block_stop", index=index)
-    yield event(
-        "message_delta", delta={key: body[key] for key in ("stop_reason", "stop_sequence")}, usage=body["usage"]
-    )
+    ending = {key: body.get(key) for key in ("stop_reason", "stop_sequence", "stop_details")}
+    yield event("message_delta", delta=ending, usage=usage)
     yield event("message_stop")

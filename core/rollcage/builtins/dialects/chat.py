@@ -10,10 +10,14 @@ from rollcage.builtins.dialects.fields import (
     count,
     keep,
     kept,
+    merged,
     new_id,
     openai_error,
+    read_tool_choice,
+    relayed,
     sampling_fields,
     sampling_settings,
+    uncarried,
 )
 from rollcage.contracts import Assembler, Dialect, Event
 from rollcage.errors import ProviderError
@@ -54,12 +58,11 @@ class Chat(Dialect):
     capabilities = frozenset({"tools", "images", "reasoning", "streaming"})
 
     def write_request(self, request: Request, model: str, stream: bool) -> Json:
-        body: Json = {"model": model, "messages": list(_write_messages(request.messages, request.notes))}
-        if request.tools:
-            body["tools"] = [{"type": "function", "function": _write_tool(tool)} for tool in request.tools]
+        body = relayed(request, model) if request.native else _write_body(request, model)
         if stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
-        return body | sampling_fields(request, NAME, _SAMPLING)
+        renamed = {"max_tokens": "max_completion_tokens"} if "max_completion_tokens" in body else {}
+        return merged(body, sampling_fields(request, NAME, _SAMPLING | renamed))
 
     def assembler(self) -> Assembler:
         return chat_stream.Assembler()
@@ -81,15 +84,20 @@ class Chat(Dialect):
         )
 
     def read_request(self, body: Json) -> Request:
+        if body.get("n") not in (None, 1):
+            raise ValueError("n must be 1, since each sample is a turn of its own")
+        names = _SAMPLING | ({"max_tokens": "max_completion_tokens"} if "max_completion_tokens" in body else {})
+        tools = body.get("tools") or ()
         return Request(
             [_read_message(message, message["role"]) for message in body["messages"]],
-            [_read_tool(tool["function"]) for tool in body.get("tools") or ()],
-            Sampling(
-                **sampling_settings(body, _SAMPLING) | sampling_settings(body, {"max_tokens": "max_completion_tokens"})
-            ),
+            [_read_tool(tool["function"]) for tool in tools if "function" in tool],
+            Sampling(**sampling_settings(body, names)),
+            uncarried(body, {"messages", "tools", "tool_choice", "n", *names.values()})
+            + [f"a tool of type {tool['type']} was not carried over" for tool in tools if "function" not in tool],
+            read_tool_choice(body.get("tool_choice")),
         )
 
-    def write_reply(self, reply: Reply) -> Json:
+    def write_reply(self, reply: Reply, request: Request) -> Json:
         usage = reply.usage or Usage()
         finish = "content_filter" if reply.finish == "refusal" else reply.finish
         return {
@@ -113,6 +121,16 @@ class Chat(Dialect):
     def write_error(self, status: int, message: str) -> tuple[Json, Event]:
         body = openai_error(status, message)
         return body, Event("", dumps(body).decode())
+
+
+def _write_body(request: Request, model: str) -> Json:
+    body: Json = {"model": model, "messages": list(_write_messages(request.messages, request.notes))}
+    if request.tools:
+        body["tools"] = [{"type": "function", "function": _write_tool(tool)} for tool in request.tools]
+    if request.tools and (choice := request.tool_choice):
+        name = choice.partition("tool:")[2]
+        body["tool_choice"] = {"type": "function", "function": {"name": name}} if name else choice
+    return body
 
 
 def _write_tool(tool: ToolSpec) -> Json:
@@ -209,6 +227,8 @@ def _read_part(part: Any) -> Part:
 
 
 def _read_call(call: Json) -> ToolCall:
+    if custom := call.get("custom"):
+        call = call | {"function": {"name": custom["name"], "arguments": {"input": custom["input"]}}}
     return ToolCall(
         id=str(call.get("id") or new_id("call")),
         name=call["function"].get("name") or "",

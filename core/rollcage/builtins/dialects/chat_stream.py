@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rollcage.builtins.dialects.fields import pieces
+from rollcage.builtins.dialects.fields import as_text, pieces
 from rollcage.contracts import Event
 from rollcage.records import Json, dumps
 
@@ -110,14 +110,14 @@ def _extend(items: list[Any], more: list[Any]) -> None:
 
 
 def events(body: Json) -> Iterator[Event]:
-    head = {key: body[key] for key in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
+    head = {key: body.get(key) for key in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
 
     def chunk(delta: Json, finish: str | None = None) -> Event:
         return Event("", dumps(head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}).decode())
 
     choice = body["choices"][0]
     message = dict(choice["message"])
-    calls = message.pop("tool_calls", ())
+    calls = message.pop("tool_calls", None) or ()
     texts = {
         key: message.pop(key)
         for key in ("reasoning_content", "reasoning", "content")
@@ -127,9 +127,13 @@ def events(body: Json) -> Iterator[Event]:
     for key, text in texts.items():
         yield from (chunk({key: piece}) for piece in pieces(text))
     for index, call in enumerate(calls):
-        yield chunk({"tool_calls": [call | {"index": index, "function": call["function"] | {"arguments": ""}}]})
-        for piece in pieces(call["function"]["arguments"]):
+        function = call.get("function")
+        yield chunk(
+            {"tool_calls": [call | {"index": index} | ({"function": function | {"arguments": ""}} if function else {})]}
+        )
+        for piece in pieces(as_text((function or {}).get("arguments"))):
             yield chunk({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
-    yield chunk({}, choice["finish_reason"])
-    yield Event("", dumps(head | {"choices": [], "usage": body["usage"]}).decode())
+    yield chunk({}, choice.get("finish_reason") or ("tool_calls" if calls else "stop"))
+    if body.get("usage"):
+        yield Event("", dumps(head | {"choices": [], "usage": body["usage"]}).decode())
     yield Event("", "[DONE]")

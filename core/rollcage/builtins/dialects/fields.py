@@ -1,11 +1,19 @@
 """What the dialects share: keeping unknown fields, and making up what a server left out."""
 
 import os
+import re
 from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from rollcage.contracts import Event
 from rollcage.records import Extra, Json, Request, dumps
+
+CONTEXT_IS_FULL = re.compile(
+    r"context[ _](length|window|size)|maximum context|maximum (model|prompt) length|(prompt|input) is too long"
+    r"|exceed context limit|input token count.{0,40}exceeds|reduce the length of the (messages|prompt)"
+    r"|exceeded model token limit",
+    re.IGNORECASE,
+)
 
 
 def keep(dialect: str, fields: Json, known: Container[str]) -> Extra:
@@ -45,9 +53,33 @@ def sampling_fields(request: Request, dialect: str, names: Mapping[str, str]) ->
             continue
         outer, _, inner = names[setting].partition(".")
         fields[outer] = {inner: value} if inner else value
-    for key, value in request.sampling.extra.items():
-        fields[key] = fields[key] | value if isinstance(fields.get(key), dict) and isinstance(value, dict) else value
-    return fields
+    return merged(fields, request.sampling.extra)
+
+
+def merged(body: Json, changes: Json) -> Json:
+    """A table in both keeps the keys that `changes` lacks."""
+    return body | {
+        key: body[key] | value if isinstance(body.get(key), dict) and isinstance(value, dict) else value
+        for key, value in changes.items()
+    }
+
+
+def relayed(request: Request, model: str) -> Json:
+    """An agent's own body. Whether to stream is between the gateway and the provider."""
+    assert request.native
+    return {key: value for key, value in request.native.body.items() if not key.startswith("stream")} | {"model": model}
+
+
+def uncarried(body: Json, carried: Container[str]) -> list[str]:
+    given = (key for key, value in body.items() if value not in (None, [], {}) and key not in carried)
+    return [f"the request's {key} was not carried over" for key in given if not key.startswith(("model", "stream"))]
+
+
+def read_tool_choice(choice: Any) -> str | None:
+    if not isinstance(choice, dict):
+        return None if choice is None else str(choice)
+    name = choice.get("name") or (choice.get("function") or {}).get("name")
+    return f"tool:{name}" if name else {"any": "required", "none": "none"}.get(choice["type"], "auto")
 
 
 def sampling_settings(body: Json, names: Mapping[str, str]) -> Json:
@@ -70,4 +102,5 @@ def pieces(text: str, size: int = 24) -> Iterator[str]:
 
 def openai_error(status: int, message: str) -> Json:
     kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
-    return {"error": {"message": message, "type": kind, "param": None, "code": str(status)}}
+    full = status == 400 and CONTEXT_IS_FULL.search(message)  # the code on which agents compact their history
+    return {"error": {"message": message, "type": kind, "code": "context_length_exceeded" if full else str(status)}}

@@ -1,22 +1,26 @@
 """OpenAI Responses. Nothing is stored with the provider: each request carries the whole history."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
 from rollcage.builtins.dialects import responses_stream
 from rollcage.builtins.dialects.fields import (
-    as_text,
     count,
     event,
     keep,
     kept,
+    merged,
     new_id,
     openai_error,
+    read_tool_choice,
+    relayed,
     sampling_fields,
     sampling_settings,
+    uncarried,
 )
+from rollcage.builtins.dialects.responses_tools import read_call, read_tools, write_call, write_tool
 from rollcage.contracts import Assembler, Dialect, Event
 from rollcage.errors import ProviderError
 from rollcage.records import (
@@ -31,7 +35,6 @@ from rollcage.records import (
     Request,
     Sampling,
     Text,
-    ToolCall,
     ToolSpec,
     Usage,
 )
@@ -45,23 +48,21 @@ _SAMPLING = {
     "reasoning_effort": "reasoning.effort",
 }
 _INCOMPLETE = {"length": "max_output_tokens", "refusal": "content_filter"}
-_ID_PREFIXES = {"message": "msg", "function_call": "fc", "reasoning": "rs"}
+_ID_PREFIXES = {"message": "msg", "function_call": "fc", "custom_tool_call": "ctc", "reasoning": "rs"}
 # A response repeats its request, which the trace already has.
 _ECHOED = {"output", "usage", "model", "object", "created_at", "instructions", "tools", "tool_choice", "text"}
 
 
 class Responses(Dialect):
     route = "/responses"
+    counting_route = "/responses/input_tokens"
     capabilities = frozenset({"tools", "images", "reasoning", "streaming"})
 
     def write_request(self, request: Request, model: str, stream: bool) -> Json:
-        items = [item for message in request.messages for item in _write_items(message, request.notes)]
-        body: Json = {"model": model, "input": items, "store": False}
-        if request.tools:
-            body["tools"] = [_write_tool(tool) for tool in request.tools]
+        body = relayed(request, model) if request.native else _write_body(request, model)
         if stream:
             body["stream"] = True
-        return body | sampling_fields(request, NAME, _SAMPLING)
+        return merged(body, sampling_fields(request, NAME, _SAMPLING))
 
     def assembler(self) -> Assembler:
         return responses_stream.Assembler()
@@ -81,21 +82,34 @@ class Responses(Dialect):
         )
 
     def read_request(self, body: Json) -> Request:
+        if body.get("previous_response_id") or body.get("conversation"):
+            raise ValueError("nothing is stored between requests, so each must carry the whole history")
         messages = [Message(role="system", content=body["instructions"])] if body.get("instructions") else []
         items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
-        for by_model, group in groupby(items, _is_by_model):
+        offered: list[Json] = [
+            *(body.get("tools") or ()),
+            *(t for i in items if i.get("type") == "additional_tools" for t in i["tools"]),
+        ]
+        for by_model, group in groupby((i for i in items if i.get("type") != "additional_tools"), _is_by_model):
             if by_model:
                 messages.append(
                     Message(role="assistant", content=[part for item in group for part in _read_item(item)])
                 )
             else:
                 messages += map(_read_input, group)
-        tools = [_read_tool(tool) for tool in body.get("tools") or () if tool["type"] == "function"]
-        return Request(messages, tools, Sampling(**sampling_settings(body, _SAMPLING)))
+        notes = uncarried(
+            body, {"input", "instructions", "tools", "tool_choice", "reasoning", "store", *_SAMPLING.values()}
+        )
+        sampling = Sampling(**sampling_settings(body, _SAMPLING))
+        return Request(
+            messages, list(read_tools(offered, notes)), sampling, notes, read_tool_choice(body.get("tool_choice"))
+        )
 
-    def write_reply(self, reply: Reply) -> Json:
+    def write_reply(self, reply: Reply, request: Request) -> Json:
         usage, reason = reply.usage or Usage(), _INCOMPLETE.get(reply.finish)
-        items = [item for part in reply.message.content if (item := _write_output(part, [], foreign=True))]
+        items = [
+            item for part in reply.message.content if (item := _write_output(part, [], request.tools, foreign=True))
+        ]
         return {
             "id": new_id("resp"),
             "object": "response",
@@ -123,16 +137,24 @@ class Responses(Dialect):
         return responses_stream.events(body)
 
     def write_error(self, status: int, message: str) -> tuple[Json, Event]:
-        code = "server_error" if status >= 500 else "rate_limit_exceeded" if status == 429 else "invalid_prompt"
-        response = self.write_reply(Reply(Message(role="assistant")))
+        body = openai_error(status, message)
+        code = body["error"]["code"]
+        if code.isdigit():
+            code = "server_error" if status >= 500 else "rate_limit_exceeded" if status == 429 else "invalid_prompt"
+        response = self.write_reply(Reply(Message(role="assistant")), Request([]))
         response |= {"status": "failed", "error": {"code": code, "message": message}}
-        return openai_error(status, message), event("response.failed", response=response, sequence_number=0)
+        return body, event("response.failed", response=response, sequence_number=0)
 
 
-def _write_tool(tool: ToolSpec) -> Json:
-    # Strict is the API's default, and would make every optional parameter required.
-    fields = {"name": tool.name, "description": tool.description, "parameters": tool.parameters, "strict": False}
-    return {"type": "function", **fields, **kept(NAME, tool.extra)}
+def _write_body(request: Request, model: str) -> Json:
+    items = [item for message in request.messages for item in _write_items(message, request.notes)]
+    body: Json = {"model": model, "input": items, "store": False}
+    if request.tools:
+        body["tools"] = list(map(write_tool, request.tools))
+    if request.tools and (choice := request.tool_choice):
+        name = choice.partition("tool:")[2]
+        body["tool_choice"] = {"type": "function", "name": name} if name else choice
+    return body
 
 
 def _write_items(message: Message, notes: list[str]) -> list[Json]:
@@ -156,7 +178,9 @@ def _write_input(part: Part, notes: list[str]) -> Json | None:
     return None
 
 
-def _write_output(part: Part, notes: list[str], *, foreign: bool = False) -> Json | None:
+def _write_output(
+    part: Part, notes: list[str], tools: Sequence[ToolSpec] = (), *, foreign: bool = False
+) -> Json | None:
     """`foreign` admits reasoning from elsewhere, which a client can read but the API would refuse."""
     if part.type == "text":
         content = [{"type": "output_text", "text": part.text, "annotations": []}]
@@ -168,8 +192,7 @@ def _write_output(part: Part, notes: list[str], *, foreign: bool = False) -> Jso
             **kept(NAME, part.extra),
         }
     if part.type == "tool_call":
-        call = {"call_id": part.id, "name": part.name, "arguments": part.arguments or "{}"}
-        return {"type": "function_call", **call, **kept(NAME, part.extra)}
+        return write_call(part, tools)
     if part.type == "reasoning" and (item := kept(NAME, part.extra)):
         return {"type": "reasoning", "summary": [], **item}
     if part.type == "reasoning" and foreign:
@@ -178,15 +201,6 @@ def _write_output(part: Part, notes: list[str], *, foreign: bool = False) -> Jso
         return part.data
     notes.append(f"a part of type {part.type} has no place in the {NAME} dialect, and was left out")
     return None
-
-
-def _read_tool(tool: Json) -> ToolSpec:
-    return ToolSpec(
-        name=tool["name"],
-        description=tool.get("description") or "",
-        parameters=tool.get("parameters") or {"type": "object", "properties": {}},
-        extra=keep(NAME, tool, ("type", "name", "description", "parameters")),
-    )
 
 
 def _is_by_model(item: Json) -> bool:
@@ -206,10 +220,8 @@ def _read_item(item: Json) -> list[Part]:
             annotated = any(part.get("annotations") or part.get("logprobs") for part in _parts(item))
             known = ("type", "role", "status") if annotated else ("type", "role", "status", "content")
             return [Text(text=text, extra=keep(NAME, item, known))]
-        case "function_call":
-            rest = keep(NAME, item, ("type", "call_id", "name", "arguments", "status"))
-            call_id = item.get("call_id") or item.get("id") or new_id("call")
-            return [ToolCall(id=call_id, name=item["name"], arguments=as_text(item.get("arguments")), extra=rest)]
+        case "function_call" | "custom_tool_call":
+            return [read_call(item)]
         case "reasoning":
             text = "\n\n".join(part.get("text") or "" for part in _parts(item) or _parts(item, "summary"))
             return [Reasoning(text=text, extra=keep(NAME, item, ("type", "status")))]

@@ -35,7 +35,7 @@ def events(body: Json) -> Iterator[Event]:
 def _steps(body: Json) -> Iterator[tuple[str, Json]]:
     yield "created", {"response": body | {"status": "in_progress", "output": [], "usage": None}}
     for index, item in enumerate(body["output"]):
-        place = {"item_id": item["id"], "output_index": index}
+        place = {"item_id": item.get("id"), "output_index": index}
         blanks: dict[str, Json] = {"message": {"content": []}, "function_call": {"arguments": ""}}
         yield "output_item.added", {"output_index": index, "item": item | blanks.get(item["type"], {})}
         if item["type"] == "function_call":
@@ -45,11 +45,12 @@ def _steps(body: Json) -> Iterator[tuple[str, Json]]:
             for position, part in enumerate(item["content"]):
                 yield from _text_steps(place | {"content_index": position}, part)
         yield "output_item.done", {"output_index": index, "item": item}
-    yield body["status"], {"response": body}
+    yield body.get("status") or "completed", {"response": body}
 
 
 def _text_steps(place: Json, part: Json) -> Iterator[tuple[str, Json]]:
-    yield "content_part.added", place | {"part": part | {"text": ""}}
-    yield from (("output_text.delta", place | {"delta": piece, "logprobs": []}) for piece in pieces(part["text"]))
-    yield "output_text.done", place | {"text": part["text"], "logprobs": []}
+    yield "content_part.added", place | {"part": part | ({"text": ""} if "text" in part else {})}
+    if "text" in part:
+        yield from (("output_text.delta", place | {"delta": piece, "logprobs": []}) for piece in pieces(part["text"]))
+        yield "output_text.done", place | {"text": part["text"], "logprobs": []}
     yield "content_part.done", place | {"part": part}

@@ -6,21 +6,17 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from rollcage.builtins.dialects.fields import CONTEXT_IS_FULL
 from rollcage.errors import Fault, ProviderError
 from rollcage.records import Json, loads
 
 _LONGEST_MESSAGE = 2000
 
-_CONTEXT = re.compile(
-    r"context[ _](length|window|size)|maximum context|maximum (model|prompt) length|(prompt|input) is too long"
-    r"|exceed context limit|input token count.{0,40}exceeds|reduce the length of the (messages|prompt)"
-    r"|exceeded model token limit",
-    re.IGNORECASE,
-)
 _ACCOUNT = re.compile(
     r"insufficient_quota|credit balance is too low|API key not valid|(invalid|incorrect)[ _]api[ _]key", re.IGNORECASE
 )
 _STATUS_OF_TYPE = {
+    "api_error": 500,
     "authentication_error": 401,
     "billing_error": 402,
     "context_length_exceeded": 400,
@@ -32,6 +28,7 @@ _STATUS_OF_TYPE = {
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
     "request_too_large": 413,
+    "server_error": 500,
 }
 
 
@@ -48,7 +45,11 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Provi
     wait = _retry_after(headers)
     again = f" (retry after {wait:.0f} s)" if wait and wait > 60 else ""
     return ProviderError(
-        f"HTTP {status}: {_tidy(message)}{again}", _fault(status, text), status=status, retry_after=wait
+        f"HTTP {status}: {_tidy(message)}{again}",
+        _fault(status, text),
+        status=status,
+        retry_after=wait,
+        request_id=request_id,
     )
 
 
@@ -72,7 +73,7 @@ def _fault(status: int, text: str) -> Fault:
         return "account"
     if status == 429:
         return "rate_limit"
-    if status in (400, 413, 422) and _CONTEXT.search(text):
+    if status in (400, 413, 422) and CONTEXT_IS_FULL.search(text):
         return "context"
     if status in (403, 404, 405, 407) or status < 400:
         return "refused"

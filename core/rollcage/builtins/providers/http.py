@@ -17,7 +17,7 @@ from rollcage.builtins.providers.prices import price_list
 from rollcage.builtins.providers.settings import VARIABLE, HttpSettings
 from rollcage.contracts import Assembler, Dialect, Event, Provider
 from rollcage.errors import ProviderError, UsageError, describe
-from rollcage.records import Json, Message, Reply, Request, Usage, dumps, loads
+from rollcage.records import Json, Message, Native, Reply, Request, Usage, dumps, loads
 
 MAX_BODY_BYTES = 32 << 20
 MAX_STREAM_BYTES = 256 << 20  # each token comes in some 250 bytes of framing
@@ -55,6 +55,7 @@ class HttpProvider(Provider):
         if not config.base_url:
             raise UsageError("model.base_url is required. Give it with --base-url.")
         self._dialect: Dialect = rc.find("dialect", str(config.dialect))()
+        self.speaks = config.dialect
         base = URL(config.base_url)
         root = str(base.with_query(None).with_fragment(None)).rstrip("/").removesuffix(self._dialect.route)
         self._url = URL(self._dialect.url(root)).with_query(base.query)
@@ -106,9 +107,8 @@ class HttpProvider(Provider):
             reply = await self._exchange(request)
         except ProviderError as error:
             # Some servers parse the history's tool arguments, and refuse the broken ones that they sampled themselves.
-            if error.fault != "request" or (mended := [*map(_quote_broken_arguments, request.messages)]) == [
-                *request.messages
-            ]:
+            mended = [*map(_quote_broken_arguments, request.messages)]
+            if error.fault != "request" or request.native or mended == [*request.messages]:
                 raise
             request.notes.append("the server refused tool arguments that are not JSON, so they were sent back quoted")
             reply = await self._exchange(replace(request, messages=mended))
@@ -119,11 +119,17 @@ class HttpProvider(Provider):
     async def _exchange(self, request: Request) -> Reply:
         assert self._session, "start() comes first"
         body = self._dialect.write_request(request, self.config.model, bool(self.config.stream))
+        headers = request.native.headers if request.native else None
         if self.renamed:
             body = {self.renamed.get(key, key): value for key, value in body.items()}
         try:
-            async with self._session.post(self._url, data=dumps(body), allow_redirects=False) as response:
-                return self._dialect.read_reply(await self._receive(response))
+            async with self._session.post(
+                self._url, data=dumps(body), headers=headers, allow_redirects=False
+            ) as response:
+                body = await self._receive(response)
+            reply = self._dialect.read_reply(body)
+            reply.native = request.native and Native(request.native.dialect, body)
+            return reply
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
             cause = getattr(error, "os_error", None) or getattr(error, "message", None) or "no answer"
             reason = os.strerror(cause.errno) if isinstance(cause, ConnectionError) and cause.errno else cause

@@ -1,0 +1,78 @@
+"""The `command` harness: any program in the sandbox, pointed at the gateway through the usual variables."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import Field
+
+import rollcage as rc
+from rollcage.contracts import Conversation, Harness, Seat, Settings
+from rollcage.errors import HarnessError, UsageError
+from rollcage.records import Message
+
+
+class CommandHarness(Harness):
+    class Config(Settings):
+        command: str | list[str] = Field(min_length=1)
+        """Run for each user's turn, with the prompt on its standard input."""
+        files: list[Path] = Field(default_factory=list)
+        """Files and folders of the host, copied into `$ROLLCAGE_HOME`."""
+        env: dict[str, str] = Field(default_factory=dict)
+        timeout: float = Field(default=3600, gt=0, lt=1e9)
+        """Seconds after which it counts as hung, which is an error. `limits.seconds` is the agent's own limit."""
+
+    config: Config
+    capabilities = frozenset({"tools", "user_turns"})
+    needs_sandbox = True
+
+    def check(self) -> None:
+        for path in self.config.files:
+            if not path.exists():
+                raise UsageError(f"harness.files: {path} does not exist.")
+
+    @asynccontextmanager
+    async def open(self, seat: Seat) -> AsyncIterator[Conversation]:
+        sandbox = seat.sandbox
+        assert sandbox
+        home = f"{sandbox.env.get('TMPDIR', '/tmp')}/rollcage-{os.urandom(6).hex()}"
+        await sandbox.write(f"{home}/system_prompt", seat.system_prompt or "")
+        for path in self.config.files:
+            await sandbox.upload(path, f"{home}/{path.resolve().name}")
+        gateway = await seat.doors.gateway()
+        env = {
+            **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{gateway.url}/v1"),
+            **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), gateway.token),
+            "ANTHROPIC_BASE_URL": gateway.url,
+            "ROLLCAGE_HOME": home,
+            "ROLLCAGE_MODEL": seat.model,
+        }
+        if tools := await seat.doors.tools():
+            env |= {"ROLLCAGE_MCP_URL": tools.url, "ROLLCAGE_MCP_TOKEN": tools.token}
+        yield _Program(sandbox, self.config, env | self.config.env)
+
+
+@dataclass
+class _Program:
+    sandbox: rc.Sandbox
+    config: CommandHarness.Config
+    env: dict[str, str]
+
+    async def send(self, messages: Sequence[Message]) -> None:
+        if any(message.role != "user" or part.type != "text" for message in messages for part in message.content):
+            raise HarnessError("the command harness can pass on only a user's text, and this prompt has more")
+        async with await self.sandbox.spawn(self.config.command, env=self.env) as process:
+            process.feed("\n\n".join(message.text for message in messages))
+            try:
+                result = await asyncio.wait_for(process.wait(), self.config.timeout)
+            except TimeoutError:
+                process.kill()
+                ending = (await process.wait()).stderr[-2000:].strip()
+                raise HarnessError(
+                    f"the agent ran past harness.timeout ({self.config.timeout:g} s): {ending}"
+                ) from None
+        if result.exit_code:
+            raise HarnessError(f"the agent exited with status {result.exit_code}: {result.stderr[-2000:].strip()}")

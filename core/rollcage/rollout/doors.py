@@ -1,0 +1,87 @@
+"""The servers that an agent in a sandbox talks to. A run starts each only when a rollout first asks for it."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from rollcage.config.backends import build
+from rollcage.contracts import Bridge, Endpoint, Tools
+from rollcage.errors import HarnessError, ToolServerError, UsageError
+from rollcage.gateway.gateway import Gateway
+from rollcage.sandbox.sandbox import Sandbox
+
+if TYPE_CHECKING:
+    from rollcage.gateway.http import Face
+
+
+class Servers:
+    def __init__(self, model: str) -> None:
+        self.model = model
+        self._face: Face | None = None
+        self._bridge: Bridge | None = None
+        self._starting = asyncio.Lock()
+        self._stack = AsyncExitStack()
+
+    async def face(self) -> "Face":
+        async with self._starting:
+            if not self._face:
+                from rollcage.gateway.http import Face
+
+                face = Face(self.model)
+                self._stack.push_async_callback(face.close)
+                await face.start()
+                self._face = face
+        return self._face
+
+    async def bridge(self) -> Bridge:
+        async with self._starting:
+            if not self._bridge:
+                try:
+                    bridge = build(Bridge, "mcp", {}, "bridge")
+                except UsageError as error:
+                    raise ToolServerError(f"the task's tools cannot reach this agent. {error}") from None
+                self._stack.push_async_callback(bridge.close)
+                await bridge.start()
+                self._bridge = bridge
+        return self._bridge
+
+    async def close(self) -> None:
+        await self._stack.aclose()
+
+
+class Doors:
+    """One rollout's. What it opens is closed with `stack`."""
+
+    def __init__(
+        self, servers: Servers, gateway: Gateway, tools: Tools, sandbox: Sandbox | None, stack: AsyncExitStack
+    ) -> None:
+        self._servers = servers
+        self._gateway = gateway
+        self._tools = tools
+        self._sandbox = sandbox
+        self._stack = stack
+        self._open: dict[str, Endpoint] = {}
+
+    async def gateway(self) -> Endpoint:
+        if "gateway" not in self._open:
+            face = await self._servers.face()
+            token = await self._stack.enter_async_context(face.admitting(self._gateway))
+            self._open["gateway"] = await self._inside(Endpoint(f"http://127.0.0.1:{face.port}", token))
+        return self._open["gateway"]
+
+    async def tools(self) -> Endpoint | None:
+        if self._tools.specs and "tools" not in self._open:
+            bridge = await self._servers.bridge()
+            self._open["tools"] = await self._inside(await self._stack.enter_async_context(bridge.serve(self._tools)))
+        return self._open.get("tools")
+
+    async def _inside(self, endpoint: Endpoint) -> Endpoint:
+        if not self._sandbox:
+            return endpoint
+        url = urlsplit(endpoint.url)
+        try:
+            port = await self._sandbox.reach(url.port or 80)
+        except OSError as error:
+            raise HarnessError(f"cannot listen on the sandbox's loopback: {error}") from None
+        return Endpoint(url._replace(netloc=f"127.0.0.1:{port}").geturl(), endpoint.token)
