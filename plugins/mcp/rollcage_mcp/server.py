@@ -1,0 +1,90 @@
+"""The MCP server itself, on the `mcp` package."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import Any
+
+import uvicorn
+from mcp import types
+from mcp.server.lowlevel import Server
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from rollcage.contracts import Tools
+from rollcage.errors import RolloutError, ToolServerError
+from rollcage.records import Part, ToolCall, dumps
+
+MAX_REQUEST_BYTES = 64 << 20
+
+
+class _Embedded(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # Ctrl-C is the run's
+
+
+@contextlib.asynccontextmanager
+async def serving(rollouts: Mapping[str, Tools], listener: socket.socket) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        _app(rollouts), log_config=None, access_log=False, ws="none", lifespan="on", timeout_graceful_shutdown=1
+    )
+    server = _Embedded(config)
+    running = asyncio.create_task(server.serve([listener]))
+    try:
+        while not server.started:
+            if (await asyncio.wait([running], timeout=0.01))[0]:
+                raise ToolServerError("the MCP server did not start")
+        yield
+    finally:
+        server.should_exit = True
+        await running
+
+
+def _app(rollouts: Mapping[str, Tools]) -> ASGIApp:
+    def tools_for(headers: Mapping[str, str]) -> Tools | None:
+        return rollouts.get(headers.get("authorization", "").removeprefix("Bearer "))
+
+    async def list_tools(context: Any, _: Any) -> types.ListToolsResult:
+        specs = tools.specs if (tools := tools_for(context.request.headers)) else []
+        listed = [types.Tool(name=s.name, description=s.description, input_schema=s.parameters) for s in specs]
+        return types.ListToolsResult(tools=listed)
+
+    async def call_tool(context: Any, asked: types.CallToolRequestParams) -> types.CallToolResult:
+        call = ToolCall(id="", name=asked.name, arguments=dumps(asked.arguments or {}).decode())
+        if tools := tools_for(context.request.headers):
+            with contextlib.suppress(RolloutError):  # the toolbox has it on record, and fails the rollout
+                answer = await tools.call(call)
+                return types.CallToolResult(content=list(map(_content, answer.content)), is_error=answer.is_error)
+        return types.CallToolResult(content=[types.TextContent(text="The rollout is over.")], is_error=True)
+
+    server = Server("rollcage", on_list_tools=list_tools, on_call_tool=call_tool).streamable_http_app(
+        stateless_http=True,
+        json_response=True,  # clients refuse an event of over 1 MiB, but not a body
+        json_cancel_on_disconnect=True,
+        max_request_body_size=MAX_REQUEST_BYTES,
+        # The token does what checking the Host header would, and a forward changes the port in it.
+        transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
+    )
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        app: ASGIApp = server
+        if scope["type"] == "http" and not tools_for(Headers(scope=scope)):
+            app = JSONResponse({"error": "This token is wrong, or its rollout has ended."}, 401)
+        elif scope["type"] == "http" and scope["method"] != "POST":  # it never has anything to say unasked
+            app = JSONResponse({"error": "Only POST is served."}, 405, {"Allow": "POST"})
+        await app(scope, receive, send)
+
+    return guarded
+
+
+def _content(part: Part) -> types.ContentBlock:
+    if part.type == "image" and part.url.startswith("data:"):
+        header, _, data = part.url.partition(",")
+        return types.ImageContent(data=data, mime_type=header.removeprefix("data:").partition(";")[0])
+    if part.type == "image":
+        return types.ResourceLink(name="image", uri=part.url)
+    return types.TextContent(text=part.text if part.type == "text" else dumps(part).decode())
