@@ -1,0 +1,15 @@
+"""OpenClaw as a Rollcage harness."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import rollcage as rc
+
+if TYPE_CHECKING:
+    from rollcage.contracts import Register
+
+
+@rc.hookimpl
+def rollcage_harnesses(register: Register) -> None:
+    register("openclaw", "rollcage_openclaw.harness:OpenClaw", summary="The OpenClaw agent, with its own gateway")

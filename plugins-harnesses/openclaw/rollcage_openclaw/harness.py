@@ -1,0 +1,137 @@
+"""OpenClaw: its gateway runs the agent, and its ACP bridge takes the user's turns."""
+
+import math
+import re
+import secrets
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from rollcage.contracts import Endpoint, Seat
+from rollcage.records import Json, dumps
+from rollcage_acp.harness import TOOL_SERVER, AcpHarness, Launch
+from rollcage_kits import npm
+from rollcage_openclaw.daemon import Daemon
+
+# OpenClaw's name for each dialect, and what it expects at the end of the base URL.
+_APIS = {
+    "chat": ("openai-completions", "/v1"),
+    "responses": ("openai-responses", "/v1"),
+    "anthropic": ("anthropic-messages", ""),
+}
+# While these exist OpenClaw runs its install script, which clears an older version's files, in the read-only kit.
+_INSTALL_MARKERS = ("openclaw/.openclaw-lifecycle-pending", "openclaw/dist/openclaw-install-guard")
+_QUIET_ENV = {
+    "DO_NOT_TRACK": "1",
+    "OPENCLAW_EXEC_SHELL_SNAPSHOT": "0",
+    "OPENCLAW_HIDE_BANNER": "1",
+    "OPENCLAW_NO_AUTO_UPDATE": "1",
+    "OPENCLAW_NO_RESPAWN": "1",
+    "OPENCLAW_SKIP_CHANNELS": "1",
+    "OPENCLAW_SUPPRESS_NOTES": "1",
+}
+_QUIET: Json = {
+    "commands": {"allowFrom": {"*": ["nobody"]}},  # so that `/think` or `/status` in a prompt is plain text
+    "cron": {"enabled": False},
+    "discovery": {"mdns": {"mode": "off"}},
+    "gateway": {"mode": "local", "bind": "loopback", "auth": {"mode": "token"}, "controlUi": {"enabled": False}},
+    "plugins": {"enabled": False},
+    "skills": {"allowBundled": ["none"]},
+    "update": {"checkOnStart": False},
+}
+
+
+class OpenClaw(AcpHarness):
+    class Config(AcpHarness.Config):
+        version: npm.Version = "2026.9.6"
+        dialect: Literal["chat", "responses", "anthropic"] = "responses"
+        """What OpenClaw speaks to the gateway. On `chat` it rewrites its history, which makes branches."""
+        tools: list[str] = Field(default=["exec", "process", "read", "write", "edit"])
+        """Which of its own tools it has: names, groups such as `group:sessions`, or `*`."""
+        disabled_tools: list[str] = Field(default_factory=list)
+        """Taken from those and from the task's, in the same form."""
+        context_tokens: PositiveInt = 128_000
+        """The model's context window, near the end of which OpenClaw compacts its history."""
+        startup_seconds: float = Field(default=300, gt=0, lt=1e9)
+        """For each start of its gateway, and again for its session."""
+
+    config: Config
+
+    def kit(self) -> npm.NpmKit:
+        return npm.NpmKit(npm.NpmKit.Config(packages={"openclaw": self.config.version}, omit=_INSTALL_MARKERS))
+
+    async def launch(self, seat: Seat, home: str) -> Launch:
+        assert seat.sandbox
+        assert seat.kit
+        model = re.sub(r"[^\w./:-]", "-", seat.model)  # `@` and `$` mean something in its config
+        config = _QUIET | {
+            "agents": {"defaults": _agent(model, home, seat.sandbox.workdir, seat.system_prompt or "")},
+            "logging": {"file": f"{home}/openclaw.log"},
+            "mcp": {"servers": self._servers(await seat.doors.tools())},
+            "models": self._models(model, await seat.doors.gateway()),
+            "tools": self._tools(),
+        }
+        await seat.sandbox.write(f"{home}/openclaw.json", dumps(config))
+        if seat.system_prompt:
+            await seat.sandbox.write(f"{home}/workspace/AGENTS.md", seat.system_prompt)
+        env = _QUIET_ENV | {
+            "OPENCLAW_CONFIG_PATH": f"{home}/openclaw.json",
+            "OPENCLAW_GATEWAY_TOKEN": secrets.token_hex(16),
+            "OPENCLAW_STATE_DIR": f"{home}/state",
+        }
+        openclaw = [*seat.kit.argv, f"{npm.path(seat.kit)}/openclaw"]
+        daemon = Daemon(seat.sandbox, seat.kit.argv, [*openclaw, "gateway", "run"], home)
+        return Launch(
+            [*openclaw, "acp", "--no-prefix-cwd"],
+            await daemon.start(env | self.config.env, self.config.startup_seconds),
+            tools_in_session=False,
+            system_prompt_in_session=False,
+            stop=daemon.stop,
+        )
+
+    def _models(self, name: str, gateway: Endpoint) -> Json:
+        api, suffix = _APIS[self.config.dialect]
+        model = {"id": name, "name": name, "input": ["text", "image"], "contextWindow": self.config.context_tokens}
+        provider = {
+            "api": api,
+            "baseUrl": gateway.url + suffix,
+            "apiKey": gateway.token,
+            "request": {"allowPrivateNetwork": True},
+            "timeoutSeconds": math.ceil(self.config.silence_seconds),
+            "models": [model],
+        }
+        return {"catalogRefresh": {"enabled": False}, "providers": {"rollcage": provider}}
+
+    def _servers(self, tools: Endpoint | None) -> Json:
+        if not tools:
+            return {}
+        server = {
+            "url": tools.url,
+            "transport": "streamable-http",
+            "headers": {"Authorization": f"Bearer {tools.token}"},
+            "requestTimeoutMs": math.ceil(self.config.silence_seconds * 1000),
+        }
+        return {TOOL_SERVER: server}
+
+    def _tools(self) -> Json:
+        return {
+            "allow": [*self.config.tools, f"{TOOL_SERVER}__*"],
+            "deny": self.config.disabled_tools,
+            "exec": {"host": "gateway", "mode": "full"},
+            "toolSearch": False,  # or the model would have to search for the task's tools
+        }
+
+
+def _agent(model: str, home: str, workdir: str, system_prompt: str) -> Json:
+    room = 60_000 + 2 * len(system_prompt)  # past which it would be cut, in UTF-16 units
+    return {
+        "model": {"primary": f"rollcage/{model}"},
+        "cwd": workdir,
+        "workspace": f"{home}/workspace",  # its notes and the system prompt, kept from the task's files
+        "skipBootstrap": True,
+        "bootstrapMaxChars": room,
+        "bootstrapTotalMaxChars": room,
+        "sandbox": {"mode": "off"},
+        "heartbeat": {"every": "0m"},
+        "utilityModel": "",
+    }

@@ -1,0 +1,140 @@
+"""The real OpenClaw, in a sandbox with no network. It is slow to start, so few rollouts are in the normal tier."""
+
+import asyncio
+import platform
+from urllib.parse import quote
+
+import pydantic
+import pytest
+
+import rollcage as rc
+from rollcage.errors import SandboxError
+from rollcage.testing import calls
+from rollcage.testing.harnesses import HarnessConformance
+from rollcage_openclaw.harness import OpenClaw
+
+
+@pytest.fixture(scope="session")
+def kit(lacking):
+    try:
+        asyncio.run(OpenClaw(OpenClaw.Config()).kit().pack(platform.machine().replace("arm64", "aarch64")))
+    except SandboxError as error:
+        lacking(str(error))
+
+
+@pytest.fixture
+def settings(runtime_table, request):
+    table = runtime_table("bubblewrap")
+    request.getfixturevalue("kit")
+    return {"harness.type": "openclaw"} | {f"runtime.{key}": value for key, value in table.items()}
+
+
+class TestOpenClaw(HarnessConformance):
+    dialect = "responses"
+
+    def shell(self, command):
+        return calls("exec", command=command)
+
+    @pytest.mark.parametrize(
+        "translated", [pytest.param(False, id="native", marks=pytest.mark.slow), pytest.param(True, id="translated")]
+    )
+    def test_a_shell_task_and_a_tool_task_over_two_user_turns(self, play, translated):
+        super().test_a_shell_task_and_a_tool_task_over_two_user_turns(play, translated)
+
+    @pytest.mark.slow
+    def test_a_failed_model_call_is_a_provider_error(self, play):
+        super().test_a_failed_model_call_is_a_provider_error(play)
+
+    @pytest.mark.slow
+    def test_an_agent_at_its_limit_is_stopped_and_scored(self, play):
+        super().test_an_agent_at_its_limit_is_stopped_and_scored(play)
+
+
+@rc.tool
+def kept() -> str:
+    """Stays."""
+    return ""
+
+
+@rc.tool
+def dropped() -> str:
+    """Goes."""
+    return ""
+
+
+class Plain(rc.Task):
+    def tools(self):
+        return [kept, dropped]
+
+    @rc.reward
+    def done(self, trace: rc.Trace) -> bool:
+        return trace.last_reply == "Done."
+
+
+def sabotage(code):
+    """Runs first in the gateway's process, with `start` counting from 1."""
+    module = f"""import fs from "node:fs";
+        if (process.argv.includes("gateway")) {{
+          fs.appendFileSync("/tmp/starts", ".");
+          const start = fs.statSync("/tmp/starts").size;
+          {code}
+        }}"""
+    return {"harness.env": {"NODE_OPTIONS": f"--import=data:text/javascript,{quote(module)}"}}
+
+
+def test_a_gateway_that_never_starts_is_a_harness_error_with_its_last_words(evaluate, settings):
+    broken = sabotage("fs.writeSync(1, `start ${start} failed`); process.exit(78);")
+    [episode] = evaluate([Plain(prompt="Hi")], "Done.", settings | broken).episodes
+    assert episode.error.kind == "harness"
+    assert "exited with code 78" in episode.error.message
+    assert episode.error.message.endswith("start 3 failed")
+
+
+def test_a_gateway_that_hangs_is_given_up(evaluate, settings):
+    hung = sabotage("await new Promise((wake) => setTimeout(wake, 1e6));") | {"harness.startup_seconds": 2}
+    [episode] = evaluate([Plain(prompt="Hi")], "Done.", settings | hung).episodes
+    assert episode.error.kind == "harness"
+    assert "not ready in 2 s (harness.startup_seconds)" in episode.error.message
+
+
+@pytest.mark.slow
+def test_a_failed_start_is_retried_and_the_end_leaves_only_what_the_agent_made(evaluate, settings):
+    left = {}
+
+    class Inspected(Plain):
+        @rc.metric
+        async def look(self, sandbox: rc.Sandbox) -> int:
+            left["processes"] = (await sandbox.exec("cat /proc/[0-9]*/comm")).stdout.split()
+            left["files"] = (await sandbox.exec("ls -A")).stdout.split()
+            return 0
+
+    script = [calls("exec", command="touch made; setsid sleep 600 > /dev/null 2>&1 & sleep 1"), "Done."]
+    flaky = sabotage("if (start === 1) process.exit(78);")
+    [episode] = evaluate([Inspected(prompt="Hi", system_prompt="Be brief.")], script, settings | flaky).episodes
+    assert (episode.error, episode.reward) == (None, 1)
+    assert left["files"] == ["made"]
+    assert [name for name in left["processes"] if name.startswith(("openclaw", "node", "MainThread"))] == []
+    assert "sleep" in left["processes"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("dialect", "prompt"),
+    [("chat", "/status"), ("anthropic", "Explain /think high and /help to me 🙂\n" + "long " * 20_000 + "end")],
+    ids=["chat", "anthropic"],
+)
+def test_prompts_arrive_whole_and_disabled_tools_do_not(evaluate, settings, dialect, prompt):
+    task = Plain(prompt=prompt, system_prompt="rule " * 15_000 + "last")
+    chosen = {"harness.dialect": dialect, "harness.disabled_tools": ["write", "task__drop*"]}
+    run = evaluate([task], "Done.", settings | chosen, dialect=dialect)
+    assert (run.episodes[0].error, run.episodes[0].reward) == (None, 1)
+    [call] = run.calls
+    assert any(prompt in message.text for message in call.messages if message.role == "user")
+    assert task.system_prompt in call.messages[0].text
+    assert {tool.name for tool in call.request.tools} == {"edit", "exec", "process", "read", "task__kept"}
+
+
+def test_config_chooses_the_version():
+    assert OpenClaw(OpenClaw.Config(version="2026.9.5")).kit().config.packages == {"openclaw": "2026.9.5"}
+    with pytest.raises(pydantic.ValidationError, match="not an exact version"):
+        OpenClaw.Config(version="latest")

@@ -1,0 +1,15 @@
+"""pi as a Rollcage harness."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import rollcage as rc
+
+if TYPE_CHECKING:
+    from rollcage.contracts import Register
+
+
+@rc.hookimpl
+def rollcage_harnesses(register: Register) -> None:
+    register("pi", "rollcage_pi.harness:Pi", summary="The pi coding agent")

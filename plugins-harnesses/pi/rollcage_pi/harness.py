@@ -1,0 +1,97 @@
+"""pi, behind the adapter `pi-acp`. Files in its own folder configure it."""
+
+import shlex
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
+
+from rollcage.contracts import Endpoint, Seat
+from rollcage.records import Json, dumps
+from rollcage_acp.harness import TOOL_SERVER, AcpHarness, Launch
+from rollcage_kits import npm
+
+# pi's name for each dialect, and what it expects at the end of the base URL.
+_APIS = {
+    "chat": ("openai-completions", "/v1"),
+    "responses": ("openai-responses", "/v1"),
+    "anthropic": ("anthropic-messages", ""),
+}
+_SETTINGS = {
+    "defaultProvider": "rollcage",
+    "quietStartup": True,
+    "cacheWarming": "off",
+    # Rollcage has the retries and the deadlines.
+    "retry": {"enabled": False},
+    "httpIdleTimeoutMs": 0,
+}
+# A prompt such as `/compact` would be taken for a command, so each gets a mark that this extension removes.
+_MARK = "#"
+_UNMARK = """export default (pi) => pi.on("input", ({ text, source }) =>
+  source === "rpc" ? { action: "transform", text: text.slice(1) } : { action: "continue" });
+"""
+
+
+class Pi(AcpHarness):
+    class Config(AcpHarness.Config):
+        version: npm.Version = "1.4.0"
+        """Of `@earendil-works/pi-coding-agent`."""
+        adapter_version: npm.Version = "0.0.34"
+        """Of `pi-acp`."""
+        dialect: Literal["chat", "responses", "anthropic"] = "chat"
+        """What pi speaks to the gateway. Where it is also the model's, nothing is translated."""
+        disabled_tools: list[Annotated[str, Field(pattern=r"^[\w*][\w*-]*$")]] = Field(default_factory=list)
+        """Names as the model sees them. `*` matches anything."""
+        context_tokens: PositiveInt = 128_000
+        """The model's context window, near the end of which pi compacts its history."""
+
+    config: Config
+
+    def kit(self) -> npm.NpmKit:
+        packages = {"@earendil-works/pi-coding-agent": self.config.version, "pi-acp": self.config.adapter_version}
+        return npm.NpmKit(npm.NpmKit.Config(packages=packages))
+
+    async def launch(self, seat: Seat, home: str) -> Launch:
+        assert seat.sandbox
+        assert seat.kit
+        files: dict[str, str | bytes] = {
+            "settings.json": dumps(_SETTINGS | {"defaultModel": seat.model}),
+            "models.json": dumps(self._models(seat.model, await seat.doors.gateway())),
+            "extensions/unmark.js": _UNMARK,
+        }
+        if tools := await seat.doors.tools():
+            files["mcp.json"] = dumps(self._servers(tools))
+        if seat.system_prompt:
+            files["APPEND_SYSTEM.md"] = seat.system_prompt
+        for name, content in files.items():
+            await seat.sandbox.write(f"{home}/{name}", content)
+
+        # The kit stays off the PATH: there it would hide the image's Node, and the adapter would look for updates.
+        commands = npm.path(seat.kit)
+        pi = [*seat.kit.argv, f"{commands}/pi"]
+        if self.config.disabled_tools:
+            pi += ["--exclude-tools", ",".join(self.config.disabled_tools)]
+        # The adapter writes under HOME, so it gets the scratch folder. pi and its commands get the image's back.
+        script = f'#!/bin/sh\nHOME=${{IMAGE_HOME:-$HOME}}\nunset IMAGE_HOME\nexec {shlex.join(pi)} "$@"\n'
+        await seat.sandbox.write(f"{home}/pi", script, mode=0o755)
+        return Launch(
+            ["sh", "-c", 'export IMAGE_HOME="$HOME" HOME="$0"; exec "$@"', home, *seat.kit.argv, f"{commands}/pi-acp"],
+            {"PI_ACP_PI_COMMAND": f"{home}/pi", "PI_CODING_AGENT_DIR": home, "PI_OFFLINE": "1", "PI_TELEMETRY": "0"},
+            tools_in_session=False,
+            system_prompt_in_session=False,
+            escape=lambda blocks: [{"type": "text", "text": _MARK}, *blocks],
+        )
+
+    def _models(self, name: str, gateway: Endpoint) -> Json:
+        api, suffix = _APIS[self.config.dialect]
+        model = {"id": name, "input": ["text", "image"], "contextWindow": self.config.context_tokens}
+        provider = {"api": api, "baseUrl": gateway.url + suffix, "apiKey": gateway.token, "models": [model]}
+        return {"providers": {"rollcage": provider}}
+
+    def _servers(self, tools: Endpoint) -> Json:
+        server = {
+            "url": tools.url,
+            "headers": {"Authorization": f"Bearer {tools.token}"},
+            "exposure": "direct",  # or the model could call them only from scripts
+            "timeout": self.config.silence_seconds,
+        }
+        return {"mcpServers": {TOOL_SERVER: server}}
