@@ -1,1 +1,15 @@
 """Claude Code as a Rollcage harness."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import rollcage as rc
+
+if TYPE_CHECKING:
+    from rollcage.contracts import Register
+
+
+@rc.hookimpl
+def rollcage_harnesses(register: Register) -> None:
+    register("claude-code", "rollcage_claude_code.harness:ClaudeCode", summary="Anthropic's Claude Code")

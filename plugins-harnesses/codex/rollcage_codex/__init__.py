@@ -1,1 +1,15 @@
 """Codex as a Rollcage harness."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import rollcage as rc
+
+if TYPE_CHECKING:
+    from rollcage.contracts import Register
+
+
+@rc.hookimpl
+def rollcage_harnesses(register: Register) -> None:
+    register("codex", "rollcage_codex.harness:Codex", summary="OpenAI's Codex")
