@@ -11,19 +11,19 @@ from pydantic import Field
 import rollcage as rc
 from rollcage.contracts import Conversation, Harness, Seat, Settings
 from rollcage.errors import HarnessError, UsageError
-from rollcage_acp.launch import TOOL_SERVER, Launch
+from rollcage_acp.launch import TOOL_SERVER, Launch, behind_silence
 from rollcage_acp.wire import Wire
 
-__all__ = ["TOOL_SERVER", "AcpHarness", "Launch"]
+__all__ = ["TOOL_SERVER", "AcpHarness", "Launch", "behind_silence"]
 
 
 class AcpHarness(Harness):
     """A harness for a particular agent overrides `launch`."""
 
     class Config(Settings):
-        command: list[str] = []
+        command: list[str] = Field(default_factory=list)
         """Starts the agent in the sandbox. A harness for a particular agent has its own, which this replaces."""
-        env: dict[str, str] = {}
+        env: dict[str, str] = Field(default_factory=dict)
         """Added to the agent's environment, over the harness's own variables."""
         startup_seconds: float = Field(default=120, gt=0, lt=1e9)
         """From the start of the agent's process until its session is ready."""
@@ -61,25 +61,22 @@ class AcpHarness(Harness):
 
         config, sandbox = self.config, seat.sandbox
         assert sandbox
-        home, path = await _survey(sandbox)
+        home = await _scratch(sandbox)
         preface = seat.system_prompt if config.inline_system_prompt else None
         if preface:
             seat = replace(seat, system_prompt=None)
         launch = await self.launch(seat, home)
-        env = {"PATH": ":".join([*launch.path, path]), **launch.env, **config.env}
         async with AsyncExitStack() as stack:
             if launch.stop:
                 stack.push_async_callback(launch.stop)
-            wire = Wire(await sandbox.spawn(config.command or launch.argv, env=env))
+            wire = Wire(await sandbox.spawn(config.command or launch.argv, env={**launch.env, **config.env}))
             session = await stack.enter_async_context(Session(wire, launch, preface, config.silence_seconds))
             await session.begin(seat, config.startup_seconds)
             yield session
 
 
-async def _survey(sandbox: rc.Sandbox) -> tuple[str, str]:
-    """Makes a scratch folder. Returns it, and the image's PATH."""
-    result = await sandbox.exec('mktemp -d "${TMPDIR:-/tmp}/agent.XXXXXX" && printf %s "$PATH"', timeout=60)
+async def _scratch(sandbox: rc.Sandbox) -> str:
+    result = await sandbox.exec('mktemp -d "${TMPDIR:-/tmp}/agent.XXXXXX"', timeout=60)
     if result.exit_code:
         raise HarnessError(f"cannot make a scratch folder for the agent: {result.stderr.strip()}")
-    home, _, path = result.stdout.partition("\n")
-    return home, path
+    return result.stdout.removesuffix("\n")

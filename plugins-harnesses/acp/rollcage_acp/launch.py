@@ -9,12 +9,15 @@ TOOL_SERVER = "task"
 """The name of the MCP server that has the task's tools."""
 
 
+def behind_silence(blocks: list[Json]) -> list[Json]:
+    """An `escape` for an adapter that looks for a command in the first block only, and drops audio."""
+    return [{"type": "audio", "mimeType": "audio/wav", "data": ""}, *blocks]
+
+
 @dataclass(frozen=True)
 class Launch:
     argv: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
-    path: Sequence[str] = ()
-    """Folders to search before the image's own PATH."""
     meta: Json = field(default_factory=dict)
     """The `_meta` of `session/new`."""
     tools_in_session: bool = True

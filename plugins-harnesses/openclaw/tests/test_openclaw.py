@@ -1,32 +1,16 @@
 """The real OpenClaw, in a sandbox with no network. It is slow to start, so few rollouts are in the normal tier."""
 
-import asyncio
-import platform
 from urllib.parse import quote
 
 import pydantic
 import pytest
 
 import rollcage as rc
-from rollcage.errors import SandboxError
 from rollcage.testing import calls
 from rollcage.testing.harnesses import HarnessConformance
 from rollcage_openclaw.harness import OpenClaw
 
-
-@pytest.fixture(scope="session")
-def kit(lacking):
-    try:
-        asyncio.run(OpenClaw(OpenClaw.Config()).kit().pack(platform.machine().replace("arm64", "aarch64")))
-    except SandboxError as error:
-        lacking(str(error))
-
-
-@pytest.fixture
-def settings(runtime_table, request):
-    table = runtime_table("bubblewrap")
-    request.getfixturevalue("kit")
-    return {"harness.type": "openclaw"} | {f"runtime.{key}": value for key, value in table.items()}
+HARNESS = "openclaw"
 
 
 class TestOpenClaw(HarnessConformance):
@@ -50,27 +34,6 @@ class TestOpenClaw(HarnessConformance):
         super().test_an_agent_at_its_limit_is_stopped_and_scored(play)
 
 
-@rc.tool
-def kept() -> str:
-    """Stays."""
-    return ""
-
-
-@rc.tool
-def dropped() -> str:
-    """Goes."""
-    return ""
-
-
-class Plain(rc.Task):
-    def tools(self):
-        return [kept, dropped]
-
-    @rc.reward
-    def done(self, trace: rc.Trace) -> bool:
-        return trace.last_reply == "Done."
-
-
 def sabotage(code):
     """Runs first in the gateway's process, with `start` counting from 1."""
     module = f"""import fs from "node:fs";
@@ -79,29 +42,27 @@ def sabotage(code):
           const start = fs.statSync("/tmp/starts").size;
           {code}
         }}"""
-    return {"harness.env": {"NODE_OPTIONS": f"--import=data:text/javascript,{quote(module)}"}}
+    return {"NODE_OPTIONS": f"--import=data:text/javascript,{quote(module)}"}
 
 
-def test_a_gateway_that_never_starts_is_a_harness_error_with_its_last_words(evaluate, settings):
-    broken = sabotage("fs.writeSync(1, `start ${start} failed`); process.exit(78);")
-    [episode] = evaluate([Plain(prompt="Hi")], "Done.", settings | broken).episodes
+def test_a_gateway_that_never_starts_is_a_harness_error_with_its_last_words(attempt):
+    episode = attempt(env=sabotage("fs.writeSync(1, `start ${start} failed`); process.exit(78);")).episode
     assert episode.error.kind == "harness"
     assert "exited with code 78" in episode.error.message
     assert episode.error.message.endswith("start 3 failed")
 
 
-def test_a_gateway_that_hangs_is_given_up(evaluate, settings):
-    hung = sabotage("await new Promise((wake) => setTimeout(wake, 1e6));") | {"harness.startup_seconds": 2}
-    [episode] = evaluate([Plain(prompt="Hi")], "Done.", settings | hung).episodes
+def test_a_gateway_that_hangs_is_given_up(attempt):
+    episode = attempt(env=sabotage("await new Promise((wake) => setTimeout(wake, 1e6));"), startup_seconds=2).episode
     assert episode.error.kind == "harness"
     assert "not ready in 2 s (harness.startup_seconds)" in episode.error.message
 
 
 @pytest.mark.slow
-def test_a_failed_start_is_retried_and_the_end_leaves_only_what_the_agent_made(evaluate, settings):
+def test_a_failed_start_is_retried_and_the_end_leaves_only_what_the_agent_made(attempt, job):
     left = {}
 
-    class Inspected(Plain):
+    class Inspected(job):
         @rc.metric
         async def look(self, sandbox: rc.Sandbox) -> int:
             left["processes"] = (await sandbox.exec("cat /proc/[0-9]*/comm")).stdout.split()
@@ -110,7 +71,7 @@ def test_a_failed_start_is_retried_and_the_end_leaves_only_what_the_agent_made(e
 
     script = [calls("exec", command="touch made; setsid sleep 600 > /dev/null 2>&1 & sleep 1"), "Done."]
     flaky = sabotage("if (start === 1) process.exit(78);")
-    [episode] = evaluate([Inspected(prompt="Hi", system_prompt="Be brief.")], script, settings | flaky).episodes
+    episode = attempt(Inspected(prompt="Hi", system_prompt="Be brief."), script, env=flaky).episode
     assert (episode.error, episode.reward) == (None, 1)
     assert left["files"] == ["made"]
     assert [name for name in left["processes"] if name.startswith(("openclaw", "node", "MainThread"))] == []
@@ -123,15 +84,14 @@ def test_a_failed_start_is_retried_and_the_end_leaves_only_what_the_agent_made(e
     [("chat", "/status"), ("anthropic", "Explain /think high and /help to me 🙂\n" + "long " * 20_000 + "end")],
     ids=["chat", "anthropic"],
 )
-def test_prompts_arrive_whole_and_disabled_tools_do_not(evaluate, settings, dialect, prompt):
-    task = Plain(prompt=prompt, system_prompt="rule " * 15_000 + "last")
-    chosen = {"harness.dialect": dialect, "harness.disabled_tools": ["write", "task__drop*"]}
-    run = evaluate([task], "Done.", settings | chosen, dialect=dialect)
-    assert (run.episodes[0].error, run.episodes[0].reward) == (None, 1)
+def test_prompts_arrive_whole_and_disabled_tools_do_not(attempt, job, dialect, prompt):
+    task = job(prompt=prompt, system_prompt="rule " * 15_000 + "last")
+    run = attempt(task, speaks=dialect, dialect=dialect, disabled_tools=["write", "task__drop*"])
+    assert (run.episode.error, run.episode.reward) == (None, 1)
     [call] = run.calls
     assert any(prompt in message.text for message in call.messages if message.role == "user")
     assert task.system_prompt in call.messages[0].text
-    assert {tool.name for tool in call.request.tools} == {"edit", "exec", "process", "read", "task__kept"}
+    assert run.offered == {"edit", "exec", "process", "read", "task__kept"}
 
 
 def test_config_chooses_the_version():

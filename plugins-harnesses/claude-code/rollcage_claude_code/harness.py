@@ -1,0 +1,102 @@
+"""Claude Code, behind the adapter `claude-agent-acp`. Variables and the session's options configure it."""
+
+import math
+
+from pydantic import Field, PositiveInt
+
+import rollcage as rc
+from rollcage.contracts import Packed, Seat
+from rollcage.errors import HarnessError
+from rollcage.records import Json
+from rollcage_acp.harness import AcpHarness, Launch, behind_silence
+from rollcage_kits import npm
+
+_ENV = {
+    "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",  # a billing line, which another provider's model would read
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+    "CLAUDE_CODE_DISABLE_CRON": "1",
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "DISABLE_AUTOUPDATER": "1",
+    "ENABLE_TOOL_SEARCH": "false",  # or the model would have to search for the task's tools
+    "IS_SANDBOX": "1",  # or root may not bypass permissions
+    # Rollcage has the retries and the deadlines.
+    "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",
+    "CLAUDE_CODE_MAX_RETRIES": "0",
+    "CLAUDE_ENABLE_STREAM_WATCHDOG": "0",
+}
+_TIMEOUTS = (
+    "API_TIMEOUT_MS",
+    "CLAUDE_ASYNC_AGENT_STALL_TIMEOUT_MS",
+    "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT",
+    "MCP_TOOL_TIMEOUT",
+)
+_OPTIONS: Json = {
+    "extraArgs": {"name": "rollout"},  # a session with no name asks the model for one
+    "promptSuggestions": False,
+    "strictMcpConfig": True,
+    "verbatimPrompts": True,
+}
+# The first acts after the turn has ended. The provider runs the second, whatever the sandbox's network policy.
+_NEVER = ("ScheduleWakeup", "WebSearch")
+
+
+class ClaudeCode(AcpHarness):
+    class Config(AcpHarness.Config):
+        version: npm.Version | None = None
+        """Of `@anthropic-ai/claude-code`. By default, the build that the adapter pins and brings with it."""
+        adapter_version: npm.Version = "0.95.0"
+        """Of `@agentclientprotocol/claude-agent-acp`."""
+        disabled_tools: list[str] = Field(default_factory=list)
+        """Names as the model sees them."""
+        context_tokens: PositiveInt | None = None
+        """The context window of a model that Claude Code does not know. Near its end the history is compacted."""
+
+    config: Config
+
+    def kit(self) -> npm.NpmKit:
+        packages = {"@agentclientprotocol/claude-agent-acp": self.config.adapter_version}
+        if self.config.version:
+            packages["@anthropic-ai/claude-code"] = self.config.version
+        return npm.NpmKit(npm.NpmKit.Config(packages=packages))
+
+    async def launch(self, seat: Seat, home: str) -> Launch:
+        assert seat.sandbox
+        assert seat.kit
+        config, gateway = self.config, await seat.doors.gateway()
+        env = _ENV | dict.fromkeys(_TIMEOUTS, str(math.ceil(config.silence_seconds * 1000)))
+        env |= {
+            "ANTHROPIC_API_KEY": gateway.token,
+            "ANTHROPIC_BASE_URL": gateway.url,
+            "ANTHROPIC_MODEL": seat.model,
+            "CLAUDE_CONFIG_DIR": home,
+        }
+        if config.context_tokens:
+            env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(config.context_tokens)
+        if config.version:
+            env["CLAUDE_CODE_EXECUTABLE"] = await _program(seat.sandbox, seat.kit)
+        return Launch(
+            [*seat.kit.argv, f"{npm.path(seat.kit)}/claude-agent-acp"],
+            env,
+            meta={"claudeCode": {"options": _OPTIONS | {"disallowedTools": [*_NEVER, *config.disabled_tools]}}},
+            mode="bypassPermissions",
+            escape=_escape,
+        )
+
+
+async def _program(sandbox: rc.Sandbox, kit: Packed) -> str:
+    """The package's own command is a stub until its install script has run, so this is the native file."""
+    found = await sandbox.exec(f"ls {npm.modules(kit)}/@anthropic-ai/claude-code-linux-*/claude", timeout=60)
+    if found.exit_code:
+        raise HarnessError("harness.version names a Claude Code that has no native program for Linux")
+    return found.stdout.splitlines()[0]
+
+
+def _escape(blocks: list[Json]) -> list[Json]:
+    """The adapter has commands of its own, and rewrites any block that begins with `/mcp:`."""
+    safe: list[Json] = []
+    for block in blocks:
+        if (text := block.get("text", "")).startswith("/mcp:"):
+            safe += [block | {"text": "/mcp"}, block | {"text": text.removeprefix("/mcp")}]
+        else:
+            safe.append(block)
+    return behind_silence(safe)

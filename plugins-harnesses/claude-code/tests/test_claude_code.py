@@ -1,0 +1,67 @@
+"""The real Claude Code, in a sandbox with no network."""
+
+import asyncio
+
+import pytest
+
+import rollcage as rc
+from rollcage.testing import calls
+from rollcage.testing.harnesses import HarnessConformance
+
+HARNESS = "claude-code"
+
+
+class TestClaudeCode(HarnessConformance):
+    dialect = "anthropic"
+
+    def shell(self, command):
+        return calls("Bash", command=command)
+
+
+def test_disabled_tools_are_not_offered(attempt):
+    offered = attempt(disabled_tools=["Write", "mcp__task__dropped"]).offered
+    assert offered >= {"Agent", "Bash", "Edit", "Read", "mcp__task__kept"}
+    assert not offered & {"Write", "mcp__task__dropped", "CronCreate", "ScheduleWakeup", "ToolSearch", "WebSearch"}
+
+
+def test_odd_prompts_arrive_as_they_are(odd_prompts_arrive):
+    odd_prompts_arrive("/compact now", "/mcp:task:kept now", "/remote-control", speaks="anthropic")
+
+
+@pytest.mark.parametrize("background", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_sub_agent_is_a_branch_and_the_parent_has_the_last_word(attempt, background):
+    def asked(messages, text):
+        return text in next(message.text for message in messages if message.role == "user")
+
+    async def script(call):
+        if asked(call.messages, "Multiply."):
+            await asyncio.sleep(0.5)  # so that a parent who did not wait would be gone
+            return "The product is 42." if call.turn else calls("Bash", command="echo $((6 * 7))")
+        if not call.turn:
+            return calls("Agent", description="Arithmetic", prompt="Multiply.", run_in_background=background)
+        return "Done." if any("The product is 42." in message.text for message in call.messages) else "Waiting."
+
+    [trace] = attempt("Delegate.", script, speaks="anthropic").episode.traces
+    child, parent = sorted(trace.branches(), key=lambda branch: asked(branch, "Delegate."))
+    assert [message.text.split()[0] for message in child if message.role == "tool"] == ["42"]
+    assert child[-1].text == "The product is 42."
+    assert trace.messages == parent
+    assert trace.last_reply == parent[-1].text == "Done."
+
+
+def test_it_reads_the_projects_notes_and_leaves_no_files(attempt, job):
+    class Noted(job):
+        async def setup(self, sandbox: rc.Sandbox) -> None:
+            await sandbox.write("CLAUDE.md", "Indent with three spaces.")
+
+    run = attempt(Noted(prompt="Hi"), [calls("Bash", command='find . "$HOME" -mindepth 1'), "Done."])
+    assert any("Indent with three spaces." in message.text for message in run.calls[0].messages)
+    listing = next(message.text for message in run.calls[1].messages if message.role == "tool")
+    assert listing.partition("<system-reminder>")[0].split() == ["./CLAUDE.md"]
+
+
+@pytest.mark.parametrize(("version", "runs"), [(None, "2.1.309"), ("2.1.308", "2.1.308")])
+@pytest.mark.slow
+def test_config_chooses_the_version(attempt, version, runs):
+    run = attempt(script=[calls("Bash", command='"$CLAUDE_CODE_EXECPATH" --version'), "Done."], version=version)
+    assert next(message.text for message in run.calls[1].messages if message.role == "tool").startswith(runs)

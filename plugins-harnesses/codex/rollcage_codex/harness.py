@@ -1,0 +1,117 @@
+"""Codex, behind the adapter `codex-acp`. A `config.toml` in its own folder configures it."""
+
+import math
+import shlex
+from typing import Annotated
+
+import tomlkit
+from pydantic import AfterValidator, Field, PositiveInt
+
+from rollcage.contracts import Endpoint, Seat
+from rollcage.records import Json
+from rollcage_acp.harness import TOOL_SERVER, AcpHarness, Launch, behind_silence
+from rollcage_kits import npm
+
+_SETTINGS: Json = {
+    "model_provider": "rollcage",
+    "approval_policy": "never",
+    "sandbox_mode": "danger-full-access",  # the rollout's sandbox is what confines it
+    "web_search": "disabled",  # the provider would run it, whatever the sandbox's network policy
+    "check_for_update_on_startup": False,
+    "analytics": {"enabled": False},
+    "feedback": {"enabled": False},
+    "tools": {"experimental_request_user_input": {"enabled": False}},
+}
+# Goals and sub-agents go on calling the model after the turn has ended. The rest need OpenAI's services.
+_FEATURES_OFF = ("goals", "multi_agent", "apps", "image_generation", "plugins")
+# Codex has no list of tools to leave out, but these go with a feature.
+_FEATURE_OF_TOOL = {"exec_command": "shell_tool", "view_image": "view_image"}
+_TASK_TOOL = f"mcp__{TOOL_SERVER}__"
+
+
+def _removable(tool: str) -> str:
+    if tool not in _FEATURE_OF_TOOL and not tool.startswith(_TASK_TOOL):
+        raise ValueError(f"Codex can disable {', '.join(_FEATURE_OF_TOOL)} and {_TASK_TOOL}NAME, but not {tool!r}")
+    return tool
+
+
+class Codex(AcpHarness):
+    class Config(AcpHarness.Config):
+        version: npm.Version = "0.160.1"
+        """Of `@openai/codex`. One outside the adapter's own range doubles the size of the kit."""
+        adapter_version: npm.Version = "2.2.2"
+        """Of `@agentclientprotocol/codex-acp`."""
+        disabled_tools: list[Annotated[str, AfterValidator(_removable)]] = Field(default_factory=list)
+        """`exec_command`, which takes `write_stdin` with it, `view_image`, or a task's tool as `mcp__task__NAME`."""
+        features: dict[str, bool] = Field(default_factory=dict)
+        """Codex's own feature flags, over the harness's."""
+        context_tokens: PositiveInt | None = None
+        """The model's context window, near the end of which Codex compacts its history."""
+
+    config: Config
+
+    def kit(self) -> npm.NpmKit:
+        packages = {"@openai/codex": self.config.version, "@agentclientprotocol/codex-acp": self.config.adapter_version}
+        return npm.NpmKit(npm.NpmKit.Config(packages=packages))
+
+    async def launch(self, seat: Seat, home: str) -> Launch:
+        assert seat.sandbox
+        assert seat.kit
+        tools = await seat.doors.tools()
+        settings = _SETTINGS | {
+            "model": seat.model,
+            "model_context_window": self.config.context_tokens,
+            "developer_instructions": seat.system_prompt,
+            "features": self._features(),
+            "model_providers": {"rollcage": self._provider(await seat.doors.gateway())},
+            "mcp_servers": tools and {TOOL_SERVER: self._server(tools)},
+        }
+        given = {key: value for key, value in settings.items() if value is not None}
+        await seat.sandbox.write(f"{home}/config.toml", tomlkit.dumps(given))
+
+        # Codex puts `apply_patch` on the PATH only if its own folder is outside the temporary one.
+        commands = npm.path(seat.kit)
+        codex = shlex.join([*seat.kit.argv, f"{commands}/codex"])
+        script = f'#!/bin/sh\nexport TMPDIR="$CODEX_HOME/tmp"\nmkdir -p "$TMPDIR"\nexec {codex} "$@"\n'
+        await seat.sandbox.write(f"{home}/codex", script, mode=0o755)
+        return Launch(
+            [*seat.kit.argv, f"{commands}/codex-acp"],
+            {
+                "CODEX_HOME": home,
+                "CODEX_PATH": f"{home}/codex",
+                "INITIAL_AGENT_MODE": "agent-full-access",
+                "NO_BROWSER": "1",
+            },
+            tools_in_session=False,
+            system_prompt_in_session=False,
+            first_prompts=["/rename rollout"],  # a session with no name asks the model for one
+            escape=behind_silence,
+        )
+
+    def _features(self) -> dict[str, bool]:
+        disabled = [feature for tool, feature in _FEATURE_OF_TOOL.items() if tool in self.config.disabled_tools]
+        return dict.fromkeys(_FEATURES_OFF, False) | self.config.features | dict.fromkeys(disabled, False)
+
+    def _provider(self, gateway: Endpoint) -> Json:
+        return {
+            "name": "Rollcage",
+            "base_url": f"{gateway.url}/v1",
+            "experimental_bearer_token": gateway.token,
+            "wire_api": "responses",
+            # Rollcage has the retries and the deadlines.
+            "request_max_retries": 0,
+            "stream_max_retries": 0,
+            "stream_idle_timeout_ms": math.ceil(self.config.silence_seconds * 1000),
+        }
+
+    def _server(self, tools: Endpoint) -> Json:
+        disabled = [tool for tool in self.config.disabled_tools if tool.startswith(_TASK_TOOL)]
+        return {
+            "url": tools.url,
+            "http_headers": {"Authorization": f"Bearer {tools.token}"},
+            "required": True,
+            "omit_tools_from": ["deferred", "code_mode"],  # or the model would have to search for them, or script them
+            "disabled_tools": [tool.removeprefix(_TASK_TOOL) for tool in disabled],
+            "startup_timeout_sec": self.config.startup_seconds,
+            "tool_timeout_sec": self.config.silence_seconds,
+        }

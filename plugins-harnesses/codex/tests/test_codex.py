@@ -1,0 +1,44 @@
+"""The real Codex, in a sandbox with no network."""
+
+import pydantic
+import pytest
+
+from rollcage.testing import calls
+from rollcage.testing.harnesses import HarnessConformance
+from rollcage_codex.harness import Codex
+
+HARNESS = "codex"
+
+
+class TestCodex(HarnessConformance):
+    dialect = "responses"
+
+    def shell(self, command):
+        return calls("exec_command", cmd=command)
+
+
+def test_disabled_tools_are_not_offered_and_chosen_features_are(attempt):
+    run = attempt(disabled_tools=["exec_command", "view_image", "mcp__task__dropped"], features={"goals": True})
+    always = {"list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource"}
+    assert run.offered - always == {"mcp__task__kept", "create_goal", "get_goal", "update_goal"}
+
+
+def test_a_tool_that_cannot_be_disabled_is_refused():
+    with pytest.raises(pydantic.ValidationError, match=r"can disable exec_command, .* but not 'apply_patch'"):
+        Codex.Config(disabled_tools=["apply_patch"])
+
+
+def test_odd_prompts_arrive_as_they_are(odd_prompts_arrive):
+    odd_prompts_arrive("/compact now", " /logout", speaks="responses")
+
+
+def test_commands_have_apply_patch_and_codex_leaves_no_files(attempt):
+    patch = r"printf '*** Begin Patch\n*** Add File: made\n+42\n*** End Patch\n' | apply_patch > /dev/null"
+    run = attempt(script=[calls("exec_command", cmd=f'{patch}; cat made; find . "$HOME" -mindepth 1'), "Done."])
+    assert run.calls[1].messages[-1].text.partition("Output:")[2].split() == ["42", "./made"]
+
+
+@pytest.mark.slow
+def test_config_chooses_the_version(attempt):
+    run = attempt(script=[calls("exec_command", cmd='echo "$CODEX_VERSION"'), "Done."], version="0.164.0")
+    assert run.calls[1].messages[-1].text.split()[-1] == "0.164.0"
