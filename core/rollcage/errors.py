@@ -29,7 +29,13 @@ class HarnessError(RolloutError):
 
 
 class SandboxError(RolloutError):
+    """With `fatal`, no later sandbox could be made either, as with a bad key or no credit, so the run stops."""
+
     kind = "sandbox"
+
+    def __init__(self, message: str, *, fatal: bool = False) -> None:
+        super().__init__(message)
+        self.fatal = fatal
 
 
 class ToolServerError(RolloutError):

@@ -99,7 +99,7 @@ def test_mapped_columns_ids_choices_and_messages(load):
         ("a.csv", "id,prompt,answer\n1,a,b\n1,c,d\n", "line 3: the id '1' is also on line 2"),
         ("a.csv", "prompt,answer\né,é\n".encode() + b"\xff,a\n", "line 3: not valid utf-8"),
         ("a.xlsx", b"PK\x03\x04", "Save it as CSV"),
-        ("a.csv.gz", gzip.compress(CLEAN.encode())[:30], "gzip file is damaged"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:30], "gzip file is damaged"),
         ("a.jsonl", '{"prompt": "a"}\n{"prompt": "b"\n{"prompt": "c"}\n', "line 2: not valid JSON"),
         ("a.jsonl", '{"prompt": "a"}\n"b"\n', "line 2: each task must be an object"),
         ("a.jsonl", '{"prompt": "a", "prompt": "b"}', "the key 'prompt' twice"),

@@ -127,7 +127,7 @@ def _dry_run(tables: Json, *, as_json: bool) -> int:
     with stdout_reserved():
         plan = Plan(tables)
         with contextlib.closing(plan.feed()) as feed:
-            asyncio.run(feed.look_ahead())
+            asyncio.run(plan.look_ahead(feed))
         try:
             plan.worker.check()
         except UsageError as error:

@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar
 
 from rollcage.config.schema import Choice, Config
 from rollcage.config.validation import validate
-from rollcage.contracts import Backend, Env, Harness, Provider, Reward, Runtime, RuntimeSettings
+from rollcage.contracts import Backend, Env, Harness, Placement, Provider, Reward, Runtime, RuntimeSettings, Settings
 from rollcage.errors import UsageError, nearest
 from rollcage.plugins import catalog
 from rollcage.plugins.registry import installed
@@ -15,7 +15,8 @@ from rollcage.records import Json
 B = TypeVar("B", bound=Backend)
 
 DEFAULT_PROVIDER = "http"  # for a model that is given by its address
-_OPEN_TABLES = ("taskset", "model", "runtime")
+_OPEN_TABLES = ("taskset", "model", "runtime", "tools")
+_IN_PROCESS = "inprocess"
 
 
 def parse(tables: Mapping[str, Any]) -> Config:
@@ -40,8 +41,32 @@ def _chosen(base: type[B], choice: Choice) -> B:
     return build(base, choice.type, choice.settings, base.__name__.lower(), ("type",))
 
 
-def _choice(table: Json) -> Choice:
-    return validate(Choice, table, "runtime")
+def runtime_of(table: Json) -> tuple[RuntimeSettings, Runtime | None]:
+    """The defaults in a `[runtime]` table, and the runtime, if it names one."""
+    if not table.get("type"):
+        return validate(RuntimeSettings, table, "runtime", also=["type"]), None
+    runtime = _chosen(Runtime, validate(Choice, table, "runtime"))
+    return runtime.config, runtime
+
+
+def _placement_name(table: Any, where: str) -> str:
+    """A placement is named outright, or by the key of its own name."""
+    if not isinstance(table, dict):
+        raise UsageError(f"{where} must be a table, as in [{where}], not {table!r:.80}.")
+    keyed = [key for key in table if installed().has("placement", key) or catalog.provider_of("placement", key)]
+    names = list(dict.fromkeys([*([str(table["placement"])] if "placement" in table else []), *keyed]))
+    if len(names) > 1:
+        raise UsageError(f"{where} has settings of two placements, {names[0]} and {names[1]}. Keep one.")
+    return names[0] if names else _IN_PROCESS
+
+
+def _placement(table: Json, where: str) -> Placement | None:
+    name = _placement_name(table, where)
+    settings = {key: value for key, value in table.items() if key != "placement"}
+    if name != _IN_PROCESS:
+        return build(Placement, name, settings, where, ("placement",))
+    validate(Settings, settings, where, also=["placement", *(entry.name for entry in installed().entries("placement"))])
+    return None
 
 
 def _provider(table: Json) -> Provider:
@@ -69,30 +94,41 @@ class Backends:
     reward: Reward | None
     runtime: Runtime | None
     """Where the config names one."""
+    sandbox_defaults: RuntimeSettings
+    placements: dict[str, Placement | None]
+    """By their toolsets' names. None stands for this process."""
 
     @classmethod
     def of(cls, config: Config) -> Self:
+        defaults, runtime = runtime_of(config.runtime)
         return cls(
             harness=_chosen(Harness, config.harness),
             env=_chosen(Env, config.env),
             reward=_chosen(Reward, config.reward) if config.reward else None,
-            runtime=_chosen(Runtime, _choice(config.runtime)) if config.runtime.get("type") else None,
+            runtime=runtime,
+            sandbox_defaults=defaults,
+            placements={name: _placement(table, f"tools.{name}") for name, table in config.tools.items()},
             provider=_provider(config.model),
         )
 
     def all(self) -> list[Backend]:
-        return [backend for backend in vars(self).values() if backend]
-
-    def sandbox_defaults(self, config: Config) -> RuntimeSettings:
-        return (
-            self.runtime.config if self.runtime else validate(RuntimeSettings, config.runtime, "runtime", also=["type"])
-        )
+        return [each for each in [*vars(self).values(), *self.placements.values()] if isinstance(each, Backend)]
 
     def resolved(self, config: Config) -> Json:
-        """The config as JSON, with each backend's defaults written out."""
+        """The config as JSON, with each backend's defaults written out. It chooses the same backends again."""
         tables = config.model_dump(mode="json")
-        tables["runtime"] |= self.sandbox_defaults(config).model_dump(mode="json", by_alias=True)
-        for name, backend in vars(self).items():
+        tables["runtime"] |= _table(self.sandbox_defaults)
+        tables["model"] |= _table(self.provider.config)
+        if not config.model.get("base_url") and not self.provider.config.provider:
+            tables["model"].pop("base_url", None)  # a preset's own address, which would read as a server of the user's
+        for name, backend in {"harness": self.harness, "env": self.env, "reward": self.reward}.items():
             if backend:
-                tables["model" if name == "provider" else name] |= backend.config.model_dump(mode="json", by_alias=True)
+                tables[name] |= _table(backend.config)
+        for name, placement in self.placements.items():
+            chosen = {"placement": _placement_name(config.tools[name], name)}
+            tables["tools"][name] = chosen | (_table(placement.config) if placement else {})
         return tables
+
+
+def _table(settings: Settings) -> Json:
+    return settings.model_dump(mode="json", by_alias=True)

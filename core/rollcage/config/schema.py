@@ -62,6 +62,7 @@ class Config(Settings):
     harness: Choice = Choice(type="chat")
     env: Choice = Choice(type="single")
     runtime: Json = Field(default_factory=dict)
+    tools: dict[str, Json] = Field(default_factory=dict)
     reward: Choice | None = None
     limits: Limits = Limits()
     budget: Budget = Budget()

@@ -1,11 +1,14 @@
 """What a plugin implements, and what it is handed in return."""
 
 from rollcage.contracts.backend import Backend, Register, Settings
+from rollcage.contracts.cloud import CloudRuntime, Trouble
+from rollcage.contracts.composer import Composer
 from rollcage.contracts.dialect import Assembler, Dialect, Event
 from rollcage.contracts.env import Agent, Agents, Env, Rollout
 from rollcage.contracts.folders import FolderRuntime
 from rollcage.contracts.harness import Bridge, Conversation, Doors, Endpoint, Harness, Seat, Tools
 from rollcage.contracts.output import Command, Exporter
+from rollcage.contracts.placement import Placed, Placement, Sandboxes, Site
 from rollcage.contracts.provider import ModelSettings, Price, Provider
 from rollcage.contracts.reward import Reward
 from rollcage.contracts.runtime import Box, Kit, LocalPipe, Packed, Pipe, Runtime, RuntimeSettings
@@ -17,7 +20,9 @@ __all__ = [
     "Backend",
     "Box",
     "Bridge",
+    "CloudRuntime",
     "Command",
+    "Composer",
     "Conversation",
     "Dialect",
     "Doors",
@@ -32,6 +37,8 @@ __all__ = [
     "ModelSettings",
     "Packed",
     "Pipe",
+    "Placed",
+    "Placement",
     "Price",
     "Provider",
     "Register",
@@ -39,7 +46,10 @@ __all__ = [
     "Rollout",
     "Runtime",
     "RuntimeSettings",
+    "Sandboxes",
     "Seat",
     "Settings",
+    "Site",
     "Tools",
+    "Trouble",
 ]

@@ -1,5 +1,6 @@
 """What every backend has: a typed config, capabilities, and a life as long as the run's."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Protocol
 
 from pydantic import BaseModel, ConfigDict
@@ -30,6 +31,10 @@ class Backend:
 
     def check(self) -> None:
         """Raise `UsageError` if this machine lacks something, such as a key or a program. Uses no network."""
+
+    def secrets(self) -> Sequence[str]:
+        """Values to keep out of messages and the run folder."""
+        return ()
 
     async def start(self) -> None:
         """Acquire what all rollouts share. `close` follows even if this fails or is cancelled."""

@@ -51,7 +51,3 @@ class Provider(Backend, ABC):
     def knows_price(self) -> bool:
         """Whether replies will carry their cost. A limit on cost needs this or `model.price`."""
         return False
-
-    def secrets(self) -> list[str]:
-        """Values to keep out of messages and the run folder."""
-        return []

@@ -5,14 +5,15 @@ import contextlib
 import os
 import platform
 import signal
+import socket
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
 
 from rollcage.contracts.backend import Backend, Settings
-from rollcage.tasks.spec import SandboxSpec
+from rollcage.tasks.spec import Network, SandboxSpec
 
 
 class RuntimeSettings(SandboxSpec, Settings):
@@ -28,13 +29,15 @@ class Box:
     env: Mapping[str, str] = field(default_factory=dict)
     """Added to the environment that a spawned process starts with."""
     python: str = "python3"
+    services: Sequence[str] = ()
+    """The names of its Compose services."""
 
 
 class Pipe(Protocol):
     """A process in a box. Its input and output carry any bytes, unchanged."""
 
     async def read(self) -> bytes:
-        """The next bytes of its output, or none once that has ended."""
+        """The next bytes of its output, or none once it has exited. Raises `OSError` if the stream was lost."""
 
     async def write(self, data: bytes) -> None:
         """Raises `OSError` if it is gone."""
@@ -51,6 +54,7 @@ class Runtime(Backend, ABC):
     isolation  boxes are kept from the host and from each other, and have no network unless `spec.network` is `open`
     images     `spec.image`
     builds     `spec.dockerfile`
+    compose    `spec.compose`, and the method `service`
     limits     `spec.cpus`, `spec.memory_mb` and `spec.processes`
     disk       `spec.disk_mb`
     gpus       `spec.gpus`
@@ -70,7 +74,8 @@ class Runtime(Backend, ABC):
     async def create(self, name: str, spec: SandboxSpec, mounts: Mapping[str, Path]) -> Box:
         """Make a box. `name` is unique, and begins with the run's label. `mounts` are host folders, read-only.
 
-        Of the spec, the core itself sees to `workdir`, `user`, `env` and lists of hosts.
+        Of the spec, the core itself sees to `workdir`, `user` and `env`. `spec.network` is `none` or `open`, unless
+        `enforces` says that it can be more.
         """
 
     @abstractmethod
@@ -84,6 +89,21 @@ class Runtime(Backend, ABC):
     @abstractmethod
     async def list(self, label: str) -> Sequence[str]:
         """The names that begin with `label`, of boxes made by any process with this config."""
+
+    def admit(self, spec: SandboxSpec) -> None:
+        """Raise `UsageError` for a spec that it cannot honour despite its capabilities. Uses no network."""
+
+    def enforces(self, network: Network) -> bool:
+        """Whether it applies this policy itself, and can `restrict` a live box. If not, a proxy on the host does."""
+        return False
+
+    async def restrict(self, name: str, network: Network) -> None:
+        """Replace a box's policy, and return once the new one is in force."""
+        raise NotImplementedError
+
+    async def service(self, name: str, service: str) -> tuple[Box, Callable[[Sequence[str]], Awaitable[Pipe]]]:
+        """One of a box's Compose services, and what `spawn` is for it."""
+        raise NotImplementedError
 
     async def prepare(self, spec: SandboxSpec) -> None:
         """Slow work that boxes share, such as a pull or a build. Unlike `create`, it can be cancelled."""
@@ -108,44 +128,60 @@ class Kit(Backend, ABC):
     async def pack(self, architecture: str) -> Packed:
         """Prepare it on the host, once for the machine, to run in any Linux image. Raises `SandboxError`."""
 
+    def on_host(self) -> Packed | None:
+        """What will do in its place where a box is only a folder of this machine, if anything."""
+        return None
+
 
 class LocalPipe:
     """A `Pipe` to a program on this machine, for runtimes that enter their boxes through one."""
 
     _KEPT = 4096  # bytes of standard error
 
-    def __init__(self, process: asyncio.subprocess.Process) -> None:
-        assert process.stdin
-        assert process.stdout
+    def __init__(
+        self, process: asyncio.subprocess.Process, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
         assert process.stderr
         self.process = process
-        self._input, self._output = process.stdin, process.stdout
+        self._output, self._input = reader, writer
         self._errors = b""
         self._draining = asyncio.create_task(self._drain(process.stderr))
 
     @classmethod
     async def start(cls, argv: Sequence[str | Path], **options: Any) -> Self:
         """In a session of its own, out of reach of the terminal's Ctrl-C. `options` are `subprocess.Popen`'s."""
-        pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
-        return cls(
-            await asyncio.create_subprocess_exec(*argv, **pipes | options, start_new_session=True, limit=1 << 20)
-        )
+        # A box's first process keeps these open, and a command could open a pipe through /proc to forge results.
+        ours, theirs = socket.socketpair()
+        with theirs:
+            reader, writer = await asyncio.open_unix_connection(sock=ours, limit=1 << 20)
+            options |= {"stdin": theirs, "stdout": theirs, "stderr": asyncio.subprocess.PIPE, "start_new_session": True}
+            try:
+                process = await asyncio.create_subprocess_exec(*argv, **options)
+            except BaseException:
+                writer.close()
+                raise
+        return cls(process, reader, writer)
 
     async def read(self) -> bytes:
-        return await self._output.read(1 << 20)
+        try:
+            return await self._output.read(1 << 20)
+        except ConnectionError:  # it exited with input unread
+            return b""
 
     async def write(self, data: bytes) -> None:
         self._input.write(data)
         await self._input.drain()
 
     async def close(self) -> str:
-        self._input.close()  # which is the guest's cue to end what it started
+        with contextlib.suppress(OSError):
+            self._input.write_eof()  # which is the guest's cue to end what it started
         ending = [asyncio.create_task(self._finish()), self._draining]
         if (await asyncio.wait(ending, timeout=2))[1]:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, signal.SIGKILL)
             for task in (await asyncio.wait(ending, timeout=2))[1]:
                 task.cancel()
+        self._input.transport.abort()
         return self._errors.decode(errors="replace").strip()
 
     async def _finish(self) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 
 from rollcage.config.schema import Budget
 from rollcage.contracts import Price, Provider
@@ -20,9 +20,9 @@ _random = random.SystemRandom()  # drawing from the global generator would distu
 
 
 class Upstream:
-    def __init__(self, provider: Provider, budget: Budget) -> None:
+    def __init__(self, provider: Provider, budget: Budget, secrets: Iterable[str] = ()) -> None:
         self.provider = provider
-        self.redact = Redactor(provider.secrets())
+        self.redact = Redactor(secrets)
         self.spent = Usage()
         self.broken: str | None = None
         """Why no further call can succeed."""

@@ -28,6 +28,7 @@ HOOKS = {
     "exporter": "rollcage_exporters",
     "kit": "rollcage_kits",
     "bridge": "rollcage_bridges",
+    "composer": "rollcage_composers",
     "command": "rollcage_commands",
 }
 
@@ -49,7 +50,7 @@ def rollcage_dialects(register: Register) -> None:
 
 @hookspec
 def rollcage_placements(register: Register) -> None:
-    """Places where a toolset can run."""
+    """Subclasses of `Placement`."""
 
 
 @hookspec
@@ -90,6 +91,11 @@ def rollcage_kits(register: Register) -> None:
 @hookspec
 def rollcage_bridges(register: Register) -> None:
     """Subclasses of `Bridge`."""
+
+
+@hookspec
+def rollcage_composers(register: Register) -> None:
+    """Subclasses of `Composer`."""
 
 
 @hookspec

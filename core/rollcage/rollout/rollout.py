@@ -1,19 +1,20 @@
 """One agent's attempt at one task, from set-up to score."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from rollcage.concurrency import call
 from rollcage.config.backends import Backends
 from rollcage.config.schema import Config
-from rollcage.contracts import Conversation, Harness, Kit, Seat
-from rollcage.errors import HarnessError, RewardError, RolloutError, SandboxError, SetupError, Stopped
+from rollcage.contracts import Conversation, Harness, Kit, Packed, Seat, Site
+from rollcage.errors import HarnessError, RewardError, RolloutError, SandboxError, SetupError, Stopped, ToolServerError
 from rollcage.gateway.gateway import Gateway
 from rollcage.gateway.upstream import Upstream
-from rollcage.records import Message, Trace
+from rollcage.records import Episode, Message, Trace
 from rollcage.rollout.doors import Doors, Servers
+from rollcage.rollout.placements import Order, Placements, instances
 from rollcage.rollout.scoring import Scorer
 from rollcage.rollout.stage import Stage
 from rollcage.sandbox.choice import Fleets, combined
@@ -32,8 +33,8 @@ class Agent:
     fleets: Fleets
     servers: Servers
     kit: Kit | None
-    traces: list[Trace]
-    """The episode's. A trace joins it at once, so that a failed or cancelled rollout is on record too."""
+    placements: Placements
+    episode: Episode
 
     async def run(self, task: Task) -> Trace:
         trace = Trace(agent=self.name)
@@ -47,33 +48,32 @@ class Agent:
 
     @asynccontextmanager
     async def _play(self, task: Task, trace: Trace) -> AsyncIterator["Rollout"]:
-        self.traces.append(trace)
+        self.episode.traces.append(trace)  # at once, so that a failed or cancelled rollout is on record too
         config, harness, deadlines = self.config, self.backends.harness, self.config.deadlines
         async with Stage(trace, "setup", SetupError, deadlines.setup):
-            tools = Toolbox([*harness.tools(), *await _tools_of(task)], deadlines.tool)
+            local, orders = self.placements.split(await _tools_of(task))
+            tools = Toolbox([*harness.tools(), *local], deadlines.tool)
 
-        wanted = tools.needs_sandbox or needs_sandbox(task, harness)
-        async with self._sandbox(task, trace) if wanted else nullcontext() as berth:
+        async with AsyncExitStack() as stack:
+            wanted = tools.needs_sandbox or needs_sandbox(task, harness, orders)
+            berth = await self._provision(task, trace, kits_of(self.kit, orders), stack) if wanted else None
             sandbox = tools.sandbox = berth.sandbox if berth else None
-            if type(task).setup is not Task.setup:
+            for order in orders:
+                async with Stage(trace, "provision", ToolServerError, deadlines.provision):
+                    site = Site(
+                        self.episode.id, order.toolset, sandbox, _packed(berth, order.kit), self.placements.sandboxes
+                    )
+                    tools.attach(order.name, await stack.enter_async_context(order.placement.open(site)))
+            if berth or type(task).setup is not Task.setup:
                 async with Stage(trace, "setup", SetupError, deadlines.setup):
-                    await call(task.setup, **dict.fromkeys(wants(type(task), "setup"), sandbox))
-            if berth:
-                berth.end_setup()
+                    await _set_up(task, berth)
 
-            scorer = Scorer(task, trace, sandbox, tools)
+            scorer = Scorer(task, trace, sandbox, tools, deadlines.scoring)
             gateway = Gateway(trace, self.upstream, config.sampling, config.limits, scorer.stop_condition)
             async with AsyncExitStack() as seated:
                 doors = Doors(self.servers, gateway, tools, sandbox, await seated.enter_async_context(AsyncExitStack()))
-                seat = Seat(
-                    self.servers.model,
-                    task.system_prompt,
-                    gateway.turn,
-                    tools,
-                    sandbox,
-                    doors,
-                    berth.kit if berth else None,
-                )
+                kit = _packed(berth, self.kit)
+                seat = Seat(self.servers.model, task.system_prompt, gateway.turn, tools, sandbox, doors, kit)
                 async with Stage(trace, "setup", HarnessError, deadlines.setup):
                     conversation = await seated.enter_async_context(harness.open(seat))
                 yield Rollout(trace, conversation, gateway, tools)
@@ -85,15 +85,17 @@ class Agent:
                     reward = self.backends.reward
                     await scorer.score((config.reward.type, reward) if config.reward and reward else None)
 
-    @asynccontextmanager
-    async def _sandbox(self, task: Task, trace: Trace) -> AsyncIterator[Berth]:
-        async with AsyncExitStack() as stack:
-            async with Stage(trace, "provision", SandboxError, self.config.deadlines.provision):
-                spec, notes = combined(self.fleets.defaults, task.sandbox)
-                trace.notes += notes
-                trace.runtime, fleet = self.fleets.for_spec(spec, self.kit)
-                berth = await stack.enter_async_context(fleet.open(spec, self.kit))
-            yield berth
+    async def _provision(self, task: Task, trace: Trace, kits: Sequence[Kit], stack: AsyncExitStack) -> Berth:
+        async with Stage(trace, "provision", SandboxError, self.config.deadlines.provision):
+            spec, notes = combined(self.fleets.defaults, task.sandbox)
+            trace.notes += notes
+            trace.runtime, fleet = self.fleets.for_spec(spec, kits)
+            try:
+                return await stack.enter_async_context(fleet.open(spec, kits))
+            except SandboxError as error:
+                if error.fatal:
+                    self.upstream.broken = self.upstream.broken or self.upstream.redact(str(error))
+                raise
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +121,7 @@ class Rollout:
                     raise
             if self._tools.failure:
                 raise self._tools.failure
-            trace.state = self._tools.state()
+            trace.state = await self._tools.state()
             if stopped := gateway.verdict():
                 trace.stop_reason = stopped
                 return None
@@ -131,11 +133,27 @@ class Rollout:
 
 
 async def _tools_of(task: Task) -> list[Any]:
-    listed = [] if type(task).tools is Task.tools else list(await call(task.tools))
+    listed = [] if type(task).tools is Task.tools else instances(await call(task.tools))
     own = [getattr(task, method) for method in marked(type(task), "tool")]
     return [*(tool for tool in own if tool not in listed), *listed]
 
 
-def needs_sandbox(task: Task, harness: Harness) -> bool:
-    """As far as can be told without calling `tools()`."""
-    return harness.needs_sandbox or task.sandbox is not None or asks_for_sandbox(type(task))
+async def _set_up(task: Task, berth: Berth | None) -> None:
+    if type(task).setup is not Task.setup:
+        await call(task.setup, **dict.fromkeys(wants(type(task), "setup"), berth and berth.sandbox))
+    if berth:
+        await berth.end_setup()
+
+
+def _packed(berth: Berth | None, kit: Kit | None) -> Packed | None:
+    return berth.kits[kit] if berth and kit else None
+
+
+def kits_of(harness: Kit | None, orders: Sequence[Order]) -> list[Kit]:
+    return [kit for kit in [harness, *(order.kit for order in orders)] if kit]
+
+
+def needs_sandbox(task: Task, harness: Harness, orders: Sequence[Order]) -> bool:
+    """As far as can be told without looking at each tool."""
+    asked = harness.needs_sandbox or task.sandbox is not None or asks_for_sandbox(type(task))
+    return asked or any(order.placement.needs_sandbox for order in orders)

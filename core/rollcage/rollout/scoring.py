@@ -1,5 +1,6 @@
 """Asking a task's rewards, metrics and stop conditions."""
 
+import asyncio
 import math
 from typing import Any
 
@@ -15,7 +16,8 @@ from rollcage.tools.toolbox import Toolbox
 
 
 class Scorer:
-    def __init__(self, task: Task, trace: Trace, sandbox: Sandbox | None, tools: Toolbox) -> None:
+    def __init__(self, task: Task, trace: Trace, sandbox: Sandbox | None, tools: Toolbox, deadline: float) -> None:
+        self._deadline = deadline
         self._task = task
         self._trace = trace
         self._tools = tools
@@ -23,9 +25,13 @@ class Scorer:
 
     async def stop_condition(self) -> str | None:
         if stops := marked(type(self._task), "stop"):
-            self._trace.state = self._tools.state()
+            self._trace.state = await self._tools.state()
         for method, mark in stops.items():
-            if await self._ask(method, mark):
+            try:
+                met = await asyncio.wait_for(self._ask(method, mark), self._deadline)
+            except TimeoutError:
+                raise RewardError(f"stop {mark.name} took more than {self._deadline:g} s (deadlines.scoring)") from None
+            if met is not None and _number(met, mark):
                 return mark.name
         return None
 

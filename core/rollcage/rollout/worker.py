@@ -1,22 +1,24 @@
 """Holds a run's backends, and plays episodes on them."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from rollcage.concurrency import uninterrupted
 from rollcage.config.backends import Backends
 from rollcage.config.schema import Config
-from rollcage.contracts import Backend
 from rollcage.errors import EnvError, Halted, RewardError, RolloutError, UsageError
 from rollcage.gateway.upstream import Upstream
 from rollcage.records import Episode, Trace
 from rollcage.rollout.doors import Servers
-from rollcage.rollout.rollout import Agent, needs_sandbox
+from rollcage.rollout.placements import Placements
+from rollcage.rollout.rollout import Agent, kits_of, needs_sandbox
 from rollcage.rollout.stage import blame, failure
 from rollcage.sandbox.choice import Fleets, combined
 from rollcage.tasks.marks import marked
+from rollcage.tasks.spec import SandboxSpec
 from rollcage.tasks.task import Task
 
 
@@ -24,10 +26,12 @@ class Worker:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.backends = Backends.of(config)
-        self.upstream = Upstream(self.backends.provider, config.budget)
+        secrets = [secret for backend in self.backends.all() for secret in backend.secrets()]
+        self.upstream = Upstream(self.backends.provider, config.budget, secrets)
         runtime = self.backends.runtime
         named = (str(config.runtime["type"]), runtime) if runtime else None
-        self.fleets = Fleets(self.backends.sandbox_defaults(config), named)
+        self.fleets = Fleets(self.backends.sandbox_defaults, named)
+        self.placements = Placements(self.backends.placements)
         self.servers = Servers(self.backends.provider.config.model or self.backends.provider.config.name)
         self._kit = self.backends.harness.kit()
         self._agent = partial(
@@ -38,6 +42,7 @@ class Worker:
             fleets=self.fleets,
             servers=self.servers,
             kit=self._kit,
+            placements=self.placements,
         )
 
     def admit(self, task: Task) -> None:
@@ -48,8 +53,11 @@ class Worker:
             raise UsageError(
                 f"{type(task).__name__} has no reward. Mark a method with @rc.reward, or name one with --reward."
             )
-        if needs_sandbox(task, self.backends.harness):
-            self.fleets.for_spec(combined(self.fleets.defaults, task.sandbox)[0], self._kit)
+        if self.backends.placements or needs_sandbox(task, self.backends.harness, ()):
+            spec, _ = combined(self.fleets.defaults, task.sandbox)
+            orders = self.placements.admit(task, spec)
+            if needs_sandbox(task, self.backends.harness, orders):
+                self.fleets.for_spec(spec, kits_of(self._kit, orders))
 
     def check(self) -> None:
         """Raises `UsageError` for what this machine lacks."""
@@ -67,19 +75,19 @@ class Worker:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
+            for owner in (self.fleets, self.placements.sandboxes, self.servers):
+                stack.push_async_callback(_close, owner.close)
             for backend in self.backends.all():
                 if backend is not self.backends.runtime:  # that starts with the first sandbox, if there is one
-                    stack.push_async_callback(_close, backend)
+                    stack.push_async_callback(_close, backend.close)
                     await backend.start()
-            stack.push_async_callback(_close, self.servers)
-            stack.push_async_callback(_close, self.fleets)
             yield
 
     async def play(self, task: Task, episode: Episode) -> None:
         """Fill in `episode`, which arrives as `cancelled` and stays so if it is cut short."""
         agents = _Agents(self._agent, episode)
         try:
-            _conclude(episode, await self.backends.env.run(task, agents))
+            _conclude(episode, await self.backends.env.run(_own_copy(task), agents))
         except Halted:
             pass
         except Exception as error:
@@ -99,11 +107,31 @@ class _Agents:
     episode: Episode
 
     def __getitem__(self, name: str) -> Agent:
-        return self.make(name, traces=self.episode.traces)
+        return self.make(name, episode=self.episode)
 
 
-async def _close(resource: Backend | Fleets | Servers) -> None:
-    await uninterrupted(resource.close())
+async def _close(close: Callable[[], Awaitable[None]]) -> None:
+    await uninterrupted(close())
+
+
+def _own_copy(task: Task) -> Task:
+    """A task is frozen, but its lists, dicts and private attributes are not, and rollouts must not meet in them."""
+    plain = (str, int, float, bytes, type(None), SandboxSpec)
+    if not task.__pydantic_private__ and all(isinstance(value, plain) for value in vars(task).values()):
+        return task
+    twin = task.model_copy()
+    for values in (vars(twin), twin.__pydantic_private__ or {}):
+        values.update({name: _own_containers(value) for name, value in values.items()})
+    return twin
+
+
+def _own_containers(value: Any) -> Any:
+    """Other objects stay shared: a client or an index may be large, or impossible to copy."""
+    if type(value) is dict:
+        return {key: _own_containers(item) for key, item in value.items()}
+    if type(value) is list:
+        return [_own_containers(item) for item in value]
+    return value.copy() if isinstance(value, set | dict | list | bytearray) else value
 
 
 def _conclude(episode: Episode, trace: Trace) -> None:

@@ -1,6 +1,7 @@
 """Everything that can be settled before a run starts, with no network and nothing written."""
 
 import inspect
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Set, Sized
 from typing import Any
 
@@ -13,6 +14,8 @@ from rollcage.run.feed import Feed
 from rollcage.run.selection import Keyed, select
 from rollcage.run.source import Source, locate
 from rollcage.tasks.task import Task
+
+log = logging.getLogger(__name__)
 
 
 class Plan:
@@ -36,6 +39,14 @@ class Plan:
 
     def feed(self, known: Set[str] = frozenset()) -> Feed:
         return Feed(lambda: self._admitted(known), self.source.origin)
+
+    async def look_ahead(self, feed: Feed) -> None:
+        """Raises `UsageError` for what the first tasks show to be wrong."""
+        await feed.look_ahead()
+        if complaint := self.worker.placements.unused():
+            if feed.ended:
+                raise UsageError(complaint)
+            log.warning("Among the first %d tasks: %s", feed.drawn, complaint)
 
     def _admitted(self, known: Set[str]) -> Iterator[Keyed]:
         tasks = self.source.taskset(**self._arguments)

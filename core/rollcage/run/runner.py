@@ -69,7 +69,7 @@ class Runner:
             elif output:
                 destination.refuse_existing(output)
             feed = stack.enter_context(closing(plan.feed(self._done.keys())))
-            await feed.look_ahead()
+            await plan.look_ahead(feed)
             async with plan.worker.running():
                 if not folder:
                     folder = output or destination.new_folder(plan)

@@ -1,7 +1,7 @@
 """Which spec a task gets, and which runtime can honour it."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rollcage.config.backends import build
 from rollcage.contracts import Kit, Runtime
@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 _CAPABILITY_FOR = {
     "image": "images",
     "dockerfile": "builds",
+    "compose": "compose",
     "cpus": "limits",
     "memory_mb": "limits",
     "processes": "limits",
@@ -31,8 +32,8 @@ def combined(defaults: SandboxSpec, asked: SandboxSpec | None) -> tuple[SandboxS
     notes = []
     if asked:
         given = {name: value for name, value in vars(asked).items() if value is not None}
-        if asked.image or asked.dockerfile:
-            fields |= {"image": None, "dockerfile": None}
+        if asked.image or asked.dockerfile or asked.compose:
+            fields |= {"image": None, "dockerfile": None, "compose": None}
         fields |= given | {"env": defaults.env | asked.env}
         for name, ceiling in (
             ("network", defaults.network),
@@ -48,20 +49,21 @@ def combined(defaults: SandboxSpec, asked: SandboxSpec | None) -> tuple[SandboxS
     return SandboxSpec.model_construct(**fields), notes
 
 
-def needs(spec: SandboxSpec, kit: Kit | None) -> dict[str, str]:
+def needs(spec: SandboxSpec, kits: Sequence[Kit]) -> dict[str, str]:
     """The capability that each of the spec's settings calls for."""
     needed = {name: capability for name, capability in _CAPABILITY_FOR.items() if getattr(spec, name) is not None}
     needed |= {name: "isolation" for name in ("network", "setup_network") if getattr(spec, name) not in (None, "open")}
-    if kit:
+    if not all(kit.on_host() for kit in kits):
         needed["the harness's kit"] = "mounts"
     return needed | ({"workdir": "isolation"} if (spec.workdir or "").startswith("/") else {})
 
 
-def refuse_unfit(name: str, runtime: Runtime, spec: SandboxSpec, kit: Kit | None = None) -> None:
-    if unmet := [setting for setting, capability in needs(spec, kit).items() if capability not in runtime.capabilities]:
+def refuse_unfit(name: str, runtime: Runtime, spec: SandboxSpec, kits: Sequence[Kit] = ()) -> None:
+    if unmet := [setting for setting, needed in needs(spec, kits).items() if needed not in runtime.capabilities]:
         raise UsageError(
             f"the runtime {name} cannot honour {' or '.join(unmet)}. See `rollcage plugins` for one that can."
         )
+    runtime.admit(spec)
 
 
 class Fleets:
@@ -73,27 +75,29 @@ class Fleets:
         self._chosen: dict[frozenset[str], str] = {}
         self._fleets: dict[str, Fleet] = {}
 
-    def for_spec(self, spec: SandboxSpec, kit: Kit | None) -> tuple[str, Fleet]:
+    def for_spec(self, spec: SandboxSpec, kits: Sequence[Kit]) -> tuple[str, Fleet]:
         """Raises `UsageError`."""
-        wanted = frozenset(needs(spec, kit).values())
+        wanted = frozenset(needs(spec, kits).values())
         if wanted not in self._chosen:
-            name, runtime = self._named or self._best(spec, kit)
-            refuse_unfit(name, runtime, spec, kit)
+            name, runtime = self._named or self._best(spec, kits)
+            refuse_unfit(name, runtime, spec, kits)
             if name not in self._fleets and "isolation" not in runtime.capabilities:
                 log.warning("The runtime %s isolates nothing: the agent can use your files and your network.", name)
             self._fleets.setdefault(name, Fleet(runtime))
             self._chosen[wanted] = name
-        return self._chosen[wanted], self._fleets[self._chosen[wanted]]
+        fleet = self._fleets[self._chosen[wanted]]
+        fleet.runtime.admit(spec)
+        return self._chosen[wanted], fleet
 
     async def close(self) -> None:
         for fleet in self._fleets.values():
             await fleet.close()
 
-    def _best(self, spec: SandboxSpec, kit: Kit | None) -> tuple[str, Runtime]:
+    def _best(self, spec: SandboxSpec, kits: Sequence[Kit]) -> tuple[str, Runtime]:
         reasons = []
         for name, runtime in sorted(_candidates(), key=lambda pair: -pair[1].preference):
             try:
-                refuse_unfit(name, runtime, spec, kit)
+                refuse_unfit(name, runtime, spec, kits)
                 runtime.check()
             except UsageError as error:
                 reasons.append(f"\n  {name}: {error}")

@@ -45,6 +45,7 @@ try:
 except (ImportError, OSError):
     libc = None
 
+environment = dict(os.environ)
 sending = threading.Lock()
 streams: dict[int, Stream] = {}
 even_numbers = itertools.count(2, 2)
@@ -258,7 +259,7 @@ def launch(argv: list[str], cwd: str, env: dict[str, str], user: str | None, mar
                 stdout=stdout,
                 stderr=stderr,
                 cwd=cwd,
-                env={**os.environ, **(ids[3] if ids else {}), **env, MARK: mark},
+                env={**environment, **(ids[3] if ids else {}), **env, MARK: mark},
                 start_new_session=True,
                 preexec_fn=become if ids else None,
             )
@@ -326,7 +327,9 @@ def relay_output(stream: Stream, output: int, errors: int, exit_seen: int, cap: 
                 background(discard, key.fd)  # closing it would kill a server that goes on logging
 
 
-def run(stream: Stream, stdin: bool, timeout: float | None, cap: int | None, **command: Any) -> dict[str, Any]:
+def run(stream: Stream, stdin: bool, timeout: float | None, cap: int | None, home: bool, **command: Any) -> Any:
+    if home and not os.path.lexists(command["cwd"]):  # an agent that removed its work folder can still be graded
+        enter(stream, command["cwd"], command["user"])
     try:
         process, (feed, *outputs) = launch(**command)
     except OSError as error:
@@ -392,14 +395,24 @@ def read(stream: Stream, path: str, user: str | None) -> None:
             stream.write(chunk)
 
 
-def write(stream: Stream, path: str, user: str | None, mode: int | None) -> None:
+def content(stream: Stream, staged: str | None) -> Iterator[bytes]:
+    """What the host sends, or else the file that it staged by a quicker way."""
+    if not staged:
+        return stream.chunks()
+    file = open(open_file(staged, os.O_RDONLY | os.O_NOFOLLOW), "rb", 0)  # noqa: SIM115
+    os.unlink(staged)
+    return iter(lambda: file.read(CHUNK), b"")
+
+
+def write(stream: Stream, path: str, user: str | None, mode: int | None, staged: str | None = None) -> None:
+    chunks = content(stream, staged)
     touch_files_as(user)
     with contextlib.suppress(FileExistsError):  # opening the file then says what is wrong
         os.makedirs(os.path.dirname(path))
     with open(open_file(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "wb") as file:
         if mode is not None:
             os.fchmod(file.fileno(), mode)
-        file.writelines(stream.chunks())
+        file.writelines(chunks)
 
 
 def pack(stream: Stream, path: str, user: str | None) -> None:
@@ -412,13 +425,13 @@ def pack(stream: Stream, path: str, user: str | None) -> None:
             archive.add(os.path.join(path, name), name)
 
 
-def unpack(stream: Stream, path: str, user: str | None) -> None:
+def unpack(stream: Stream, path: str, user: str | None, staged: str | None = None) -> None:
     import tarfile
     import types
 
+    chunks = content(stream, staged)
     touch_files_as(user)
     os.makedirs(path, exist_ok=True)
-    chunks = stream.chunks()
     source = types.SimpleNamespace(read=lambda size: next(chunks, b""))
     archive: Any
     with tarfile.open(fileobj=source, mode="r|", bufsize=CHUNK) as archive:
@@ -486,6 +499,9 @@ JOBS: dict[str, Callable[..., Any]] = {
 
 
 def main() -> None:
+    with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as file:
+        if b"\0LC_CTYPE=" not in b"\0" + file.read():
+            environment.pop("LC_CTYPE", None)  # Python set it for itself
     if libc:
         libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # so that daemons stay among its descendants
         libc.prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)  # so that commands cannot reach the link through /proc

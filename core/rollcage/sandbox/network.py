@@ -51,6 +51,12 @@ def allows_address(policy: Network, address: Address, port: int) -> bool:
     return isinstance(policy, list) and any(allows_host(policy, name, port) for name in names)
 
 
+def loopback_ports(policy: Network) -> list[tuple[str, int]]:
+    """The entries that name one port of the host's own loopback."""
+    rules = map(_Rule.of, policy) if isinstance(policy, list) else ()
+    return [(host, port) for host, port in rules if port and host in ("localhost", "127.0.0.1", "::1")]
+
+
 def narrowed(asked: Network, ceiling: Network) -> Network:
     """What both allow."""
     if "none" in (asked, ceiling):

@@ -32,10 +32,11 @@ class Proxy:
             for stream in self._open:
                 stream.abort()
 
-    async def serve(self, stream: Stream) -> None:
+    async def serve(self, stream: Stream, destination: tuple[str, int] | None = None) -> None:
+        """With `destination`, the client does not know that it is talking to a proxy."""
         self._open.add(stream)
         try:
-            await self._serve(stream)
+            await (splice(stream, *await self._connect(*destination)) if destination else self._serve(stream))
         except _Refusal as refusal:
             status, reason = refusal.args
             body = f"rollcage: {reason}\n".encode(errors="replace")

@@ -6,12 +6,12 @@ import itertools
 import os
 import posixpath
 import tempfile
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, Self
+from typing import Self
 
 from rollcage.concurrency import in_thread
 from rollcage.errors import SandboxError
@@ -23,6 +23,7 @@ from rollcage.sandbox.link import Handler, Link, Stream
 OUTPUT_CAP = 10 << 20
 READ_LIMIT = 256 << 20
 TREE_LIMIT = 4 << 30
+BULK = 1 << 20  # bytes from which an upload takes a cloud's own transfer
 GRACE = 30  # seconds that the guest may take to enforce a timeout
 
 Command = str | Sequence[str]
@@ -106,7 +107,16 @@ class Sandbox:
     """
 
     def __init__(
-        self, link: Link, name: str, workdir: str, user: str | None, env: Mapping[str, str], *, users: bool
+        self,
+        link: Link,
+        name: str,
+        workdir: str,
+        user: str | None,
+        env: Mapping[str, str],
+        *,
+        users: bool,
+        services: Callable[[str], Awaitable["Sandbox"]] | None = None,
+        transfer: Callable[[Path, str], Awaitable[None]] | None = None,
     ) -> None:
         self.name = name
         self.workdir = workdir
@@ -114,6 +124,8 @@ class Sandbox:
         self.env = dict(env)
         self._link = link
         self._users = users
+        self._services = services
+        self._transfer = transfer
         self._commands = itertools.count()
         self._lasting = ExitStack()
         self._closed = False
@@ -172,20 +184,12 @@ class Sandbox:
     async def upload(self, source: Place, path: Place, *, user: str | None = None) -> None:
         """Copy a file of the host to `path`, or a folder's contents into it."""
         source = Path(source)
-        file: IO[bytes]
-        with ExitStack() as stack:
-            if await in_thread(source.is_dir):
-                file = stack.enter_context(tempfile.TemporaryFile())
-                await in_thread(partial(trees.pack, source, file))
-                stream = stack.enter_context(self._open("unpack", user=self._as(user), path=self._path(path)))
-            else:
-                file = stack.enter_context(await in_thread(lambda: source.open("rb")))
-                mode = os.fstat(file.fileno()).st_mode & 0o777
-                stream = stack.enter_context(self._open("write", user=self._as(user), path=self._path(path), mode=mode))
-            while data := file.read(CHUNK):
-                await stream.write(data)
-            stream.write_eof()
-            await stream.outcome()
+        if not await in_thread(source.is_dir):
+            await self._send("write", source, path, user, mode=(await in_thread(source.stat)).st_mode & 0o777)
+            return
+        with tempfile.NamedTemporaryFile() as archive:
+            await in_thread(partial(trees.pack, source, archive))
+            await self._send("unpack", Path(archive.name), path, user)
 
     async def download(
         self, path: Place, target: Place, *, user: str | None = None, limit: int = TREE_LIMIT
@@ -231,6 +235,28 @@ class Sandbox:
 
         return await listen(self, forward, at)
 
+    @property
+    def has_users(self) -> bool:
+        """Whether `user` can be given."""
+        return self._users
+
+    async def service(self, name: str) -> "Sandbox":
+        """One of the task's Compose services."""
+        if not self._services or self._closed:
+            raise SandboxError("the sandbox is closed") if self._closed else ValueError("the task has no Compose file")
+        return await self._services(name)
+
+    async def _send(self, job: str, source: Path, path: Place, user: str | None, **more: object) -> None:
+        with await in_thread(lambda: source.open("rb")) as file:
+            staged = None
+            if self._transfer and os.fstat(file.fileno()).st_size >= BULK:
+                await self._transfer(source, staged := f"/tmp/.{self.name}/{os.urandom(8).hex()}")
+            with self._open(job, user=self._as(user), path=self._path(path), staged=staged, **more) as stream:
+                while not staged and (data := file.read(CHUNK)):
+                    await stream.write(data)
+                stream.write_eof()
+                await stream.outcome()
+
     def _path(self, path: Place) -> str:
         return posixpath.join(self.workdir, path)
 
@@ -252,9 +278,8 @@ class Sandbox:
             raise ValueError("the command is empty")
         folder = self.workdir if cwd == "." else self._path(cwd)
         mark = f"{self.name}/{next(self._commands)}/"
-        return self._open(
-            "run", user=self._as(user), argv=argv, cwd=folder, env={**self.env, **(env or {})}, mark=mark, **more
-        )
+        more |= {"argv": argv, "cwd": folder, "home": cwd == ".", "env": {**self.env, **(env or {})}, "mark": mark}
+        return self._open("run", user=self._as(user), **more)
 
     async def _fetch(self, job: str, path: Place, user: str | None, limit: int) -> AsyncIterator[bytes]:
         size = 0

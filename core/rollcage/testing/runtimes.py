@@ -46,7 +46,8 @@ peer.sendall(peer.makefile("rb").read()[::-1])
 """
 _FETCH = """
 import os, sys, urllib.request as web
-os.environ["no_proxy"] = os.environ["NO_PROXY"] = ""
+if sys.argv[2:]:
+    os.environ["no_proxy"] = os.environ["NO_PROXY"] = ""
 print(web.urlopen(sys.argv[1], timeout=30).read().decode(), end="")
 """
 
@@ -70,7 +71,7 @@ class Boxes:
     @asynccontextmanager
     async def open(self, **settings: Any) -> AsyncIterator[Sandbox]:
         async with self.berth(**settings) as berth:
-            berth.end_setup()
+            await berth.end_setup()
             yield berth.sandbox
 
     async def left(self) -> list[str]:
@@ -172,11 +173,20 @@ class RuntimeConformance:
             assert (await box.exec('printf %s "$ONE$TWO"', env={"TWO": "= '\n"})).stdout == "1= '\n"
             with pytest.raises(FileNotFoundError):
                 await box.exec("true", cwd="nowhere")
+            assert (await box.exec('rm -r "$PWD"')).exit_code == 0
+            assert (await box.exec("pwd")).stdout == f"{box.workdir}\n"
 
     async def test_no_host_environment_leaks_in(self, box: Sandbox) -> None:
         seen = (await box.exec("env")).stdout
         assert "PATH=" in seen
         assert "must not leak" not in seen
+        assert "LC_CTYPE=" not in seen
+
+    async def test_a_command_cannot_write_to_the_link(self, boxes: Boxes) -> None:
+        boxes.require("isolation")
+        async with boxes.open() as box:
+            await box.exec("for fd in /proc/1/fd/1 /proc/$PPID/fd/1; do printf 'not a frame' > $fd; done")
+            assert (await box.exec("echo still here")).stdout == "still here\n"
 
     async def test_files_and_their_errors(self, box: Sandbox) -> None:
         for path, content in [("empty", b""), ("new/deep/é x.bin", _EVERY_BYTE), ("new/deep/é x.bin", b"shorter\r\n")]:
@@ -318,12 +328,15 @@ class RuntimeConformance:
             async with boxes.berth(network=hosts[:1], setup_network=hosts[:2]) as berth:
 
                 async def reached() -> list[bool]:
-                    results = [await berth.sandbox.exec(["python3", "-c", _FETCH, f"http://{host}/"]) for host in hosts]
+                    fetches = [["python3", "-c", _FETCH, f"http://{host}/"] for host in hosts]
+                    results = [await berth.sandbox.exec([*fetch, "by proxy"]) for fetch in fetches]
                     assert all(result.stdout == "hello" or "403" in result.stderr for result in results), results
+                    direct = [await berth.sandbox.exec(fetch) for fetch in fetches]
+                    assert [result.stdout for result in direct] == [result.stdout for result in results]
                     return [result.stdout == "hello" for result in results]
 
                 assert await reached() == [True, True, False]
-                berth.end_setup()
+                await berth.end_setup()
                 assert await reached() == [True, False, False]
 
     async def test_sandboxes_are_kept_apart(self, boxes: Boxes, tmp_path: Path) -> None:

@@ -19,7 +19,7 @@ async def sandbox(runtime: Runtime, spec: SandboxSpec | None = None) -> AsyncIte
     fleet = Fleet(runtime)
     try:
         async with fleet.open(spec) as berth:
-            berth.end_setup()
+            await berth.end_setup()
             yield berth.sandbox
     finally:
         await uninterrupted(fleet.close())

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,20 +86,28 @@ def _build(function: Callable[..., Any], name: str) -> Interface:
     arguments = parameters_model(function, _Arguments, skip=["sandbox"])
     schema = arguments.model_json_schema(schema_generator=_Untitled)
     del schema["title"]
-    legal = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:60]
-    spec = ToolSpec(name=legal, description=inspect.getdoc(function) or "", parameters=schema)
+    spec = ToolSpec(name=legal(name), description=inspect.getdoc(function) or "", parameters=schema)
     return Interface(spec, arguments, "sandbox" in inspect.signature(function).parameters)
+
+
+def legal(name: str) -> str:
+    """A name that every provider takes, with room for a number to tell it from another."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:60] or "tool"
 
 
 def content_of(result: Any) -> list[Part]:
     """Text goes to the model as it is, an `Image` as an image, and anything else as JSON."""
     mixed = isinstance(result, list | tuple) and any(isinstance(item, Image) for item in result)
     parts = [item if isinstance(item, Image) else Text(text=_text(item)) for item in (result if mixed else [result])]
+    check_size(parts)
+    return list(parts)
+
+
+def check_size(parts: Sequence[Part]) -> None:
     if (size := sum([len(part.text) for part in parts if part.type == "text"])) > MAX_RESULT_CHARACTERS:
         raise BadCall(f"The result has {size:,} characters, over the limit of {MAX_RESULT_CHARACTERS:,}. Ask for less.")
     if sum([len(part.url) for part in parts if part.type == "image"]) > MAX_IMAGE_CHARACTERS:
         raise BadCall(f"The result's images are over the limit of {MAX_IMAGE_CHARACTERS >> 20} MiB.")
-    return list(parts)
 
 
 def _text(value: Any) -> str:

@@ -2,22 +2,27 @@
 
 import asyncio
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import nullcontext
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from rollcage.concurrency import call as call_user
 from rollcage.errors import RolloutError, ToolServerError, describe, nearest
 from rollcage.records import Json, Message, ToolCall, ToolSpec
 from rollcage.tasks.marks import marked
 from rollcage.tasks.toolset import Toolset
-from rollcage.tools.function import BadCall, Interface, content_of, interface_of
+from rollcage.tools.function import BadCall, Interface, check_size, content_of, interface_of, legal
+
+if TYPE_CHECKING:
+    from rollcage.contracts import Placed
 
 _LONGEST_ERROR = 10_000
 
 
 class Toolbox:
-    def __init__(self, tools: Iterable[Callable[..., Any] | Toolset], deadline: float) -> None:
+    def __init__(self, tools: Iterable[Callable[..., Any] | Toolset], deadline: float | None = None) -> None:
+        """Raises `ToolServerError`. `deadline` is in seconds, for each call."""
         self.specs: list[ToolSpec] = []
         self.needs_sandbox = False
         self.sandbox: object = None
@@ -25,13 +30,49 @@ class Toolbox:
         """Kept, since an agent that calls over MCP would only be told of it."""
         self._turn = asyncio.Lock()
         self._deadline = deadline
-        self._functions: dict[str, tuple[Callable[..., Any], Interface]] = {}
+        self._answerers: dict[str, Callable[[ToolCall], Awaitable[Message]]] = {}
         self._toolsets: dict[str, Toolset] = {}
+        self._placed: dict[str, Placed] = {}
         for tool in tools:
-            if isinstance(tool, type) and issubclass(tool, Toolset):
-                tool = tool()
             for function in self._adopt(tool) if isinstance(tool, Toolset) else [tool]:
                 self._add(function)
+
+    def attach(self, name: str, placed: "Placed") -> None:
+        """Offer the tools of a toolset that runs elsewhere."""
+        self._placed[name] = placed
+        for spec in placed.specs:
+            self._offer(spec.model_copy(update={"name": legal(spec.name)}), partial(_forward, placed, spec.name))
+
+    async def state(self) -> dict[str, Json]:
+        """Each toolset's fields, by its name."""
+        try:
+            state = {name: toolset.model_dump(mode="json", warnings=False) for name, toolset in self._toolsets.items()}
+        except ValueError as error:
+            raise ToolServerError(f"A toolset's fields must be JSON: {error}") from None
+        for name, placed in self._placed.items():
+            try:
+                fields = await asyncio.wait_for(placed.state(), self._deadline)
+            except TimeoutError:
+                raise ToolServerError(f"{name} gave no state within {self._deadline} s (deadlines.tool)") from None
+            state |= {} if fields is None else {name: fields}
+        return state
+
+    async def call(self, call: ToolCall) -> Message:
+        """An unknown name, bad arguments or an exception in the tool is an answer too."""
+        timeout = asyncio.timeout(self._deadline)
+        try:
+            if call.name not in self._answerers:
+                raise BadCall(f"There is no tool named {call.name}. {nearest(call.name[:100], self._answerers)}")
+            async with timeout:
+                return await self._answerers[call.name](call)
+        except RolloutError as error:
+            self.failure = error
+            raise
+        except BadCall as error:
+            problem = str(error)
+        except Exception as error:
+            problem = f"The tool gave no result within {self._deadline:g} s." if timeout.expired() else describe(error)
+        return Message(role="tool", tool_call_id=call.id, content=f"Error: {problem[:_LONGEST_ERROR]}", is_error=True)
 
     def _adopt(self, original: Toolset) -> list[Callable[..., Any]]:
         # Its fields are copied, so rollouts share no state even if the task hands each the same object.
@@ -46,36 +87,26 @@ class Toolbox:
         except Exception as error:
             name = getattr(function, "__qualname__", repr(function))
             raise ToolServerError(f"{name} cannot be a tool: {error}") from None
-        spec, copies = interface.spec, 1
-        while spec.name in self._functions:
-            copies += 1
-            spec = spec.model_copy(update={"name": f"{interface.spec.name}_{copies}"})
-        self._functions[spec.name] = function, interface
-        self.specs.append(spec)
+        self._offer(interface.spec, partial(self._run, function, interface))
         self.needs_sandbox |= interface.needs_sandbox
 
-    def state(self) -> dict[str, Json]:
-        try:
-            return {name: toolset.model_dump(mode="json", warnings=False) for name, toolset in self._toolsets.items()}
-        except ValueError as error:
-            raise ToolServerError(f"A toolset's fields must be JSON: {error}") from None
+    def _offer(self, spec: ToolSpec, answerer: Callable[[ToolCall], Awaitable[Message]]) -> None:
+        name, copies = spec.name, 1
+        while spec.name in self._answerers:
+            copies += 1
+            spec = spec.model_copy(update={"name": f"{name}_{copies}"})
+        self._answerers[spec.name] = answerer
+        self.specs.append(spec)
 
-    async def call(self, call: ToolCall) -> Message:
-        timeout = asyncio.timeout(self._deadline)
-        try:
-            if call.name not in self._functions:
-                raise BadCall(f"There is no tool named {call.name}. {nearest(call.name[:100], self._functions)}")
-            function, interface = self._functions[call.name]
-            arguments = interface.parse(call.arguments) | ({"sandbox": self.sandbox} if interface.needs_sandbox else {})
-            stateful = isinstance(getattr(function, "__self__", None), Toolset)  # so parallel calls lose no update
-            async with timeout, self._turn if stateful else nullcontext():
-                result = await call_user(function, **arguments)
-            return Message(role="tool", tool_call_id=call.id, content=content_of(result))
-        except RolloutError as error:
-            self.failure = error
-            raise
-        except BadCall as error:
-            problem = str(error)
-        except Exception as error:
-            problem = f"The tool gave no result within {self._deadline:g} s." if timeout.expired() else describe(error)
-        return Message(role="tool", tool_call_id=call.id, content=f"Error: {problem[:_LONGEST_ERROR]}", is_error=True)
+    async def _run(self, function: Callable[..., Any], interface: Interface, call: ToolCall) -> Message:
+        arguments = interface.parse(call.arguments) | ({"sandbox": self.sandbox} if interface.needs_sandbox else {})
+        stateful = isinstance(getattr(function, "__self__", None), Toolset)  # so parallel calls lose no update
+        async with self._turn if stateful else nullcontext():
+            result = await call_user(function, **arguments)
+        return Message(role="tool", tool_call_id=call.id, content=content_of(result))
+
+
+async def _forward(placed: "Placed", name: str, call: ToolCall) -> Message:
+    answer = await placed.call(call.model_copy(update={"name": name}))
+    check_size(answer.content)
+    return answer.model_copy(update={"role": "tool", "tool_call_id": call.id})

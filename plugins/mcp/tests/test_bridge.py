@@ -57,7 +57,7 @@ async def test_the_official_client_sees_only_its_own_rollout(mode):
                 assert (await client.call_tool("bump", {"by": "many"})).is_error
         async with httpx2.AsyncClient(headers=http.headers) as late:
             assert (await late.post(endpoint.url, json={})).status_code == 401
-        return tools.state()["counter"]["total"]
+        return (await tools.state())["counter"]["total"]
 
     bridge = McpBridge(McpBridge.Config())
     try:

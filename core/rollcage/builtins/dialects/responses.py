@@ -85,7 +85,7 @@ class Responses(Dialect):
         if body.get("previous_response_id") or body.get("conversation"):
             raise ValueError("nothing is stored between requests, so each must carry the whole history")
         messages = [Message(role="system", content=body["instructions"])] if body.get("instructions") else []
-        items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
+        items: Any = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
         offered: list[Json] = [
             *(body.get("tools") or ()),
             *(t for i in items if i.get("type") == "additional_tools" for t in i["tools"]),

@@ -1,0 +1,115 @@
+"""Which of a task's tools run in this process, and which the config places elsewhere."""
+
+import inspect
+import json
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+
+from rollcage.config.backends import runtime_of
+from rollcage.contracts import Kit, Packed, Placement
+from rollcage.errors import UsageError, nearest
+from rollcage.records import Json
+from rollcage.sandbox.choice import Fleets, combined
+from rollcage.sandbox.fleet import Fleet
+from rollcage.sandbox.sandbox import Sandbox
+from rollcage.tasks.marks import marked, wants
+from rollcage.tasks.spec import SandboxSpec
+from rollcage.tasks.task import Task
+from rollcage.tasks.toolset import Toolset
+
+Tool = Callable[..., Any] | Toolset
+
+
+class Order(NamedTuple):
+    """One placement's part in one rollout."""
+
+    name: str
+    placement: Placement
+    toolset: Toolset | None
+    kit: Kit | None
+
+
+class Placements:
+    def __init__(self, by_name: Mapping[str, Placement | None]) -> None:
+        """None stands for this process."""
+        self.sandboxes = _Sandboxes()
+        self._by_name = by_name
+        self._seen: set[str] | None = set()
+
+    def split(self, tools: Sequence[Tool]) -> tuple[Sequence[Tool], list[Order]]:
+        if not self._by_name:
+            return tools, []
+        toolsets = {tool.__toolset_name__: tool for tool in tools if isinstance(tool, Toolset)}
+        orders = [
+            Order(name, placement, toolsets.get(name), placement.kit(toolsets.get(name)))
+            for name, placement in self._by_name.items()
+            if placement and (name in toolsets or not placement.needs_toolset)
+        ]
+        return [tool for tool in tools if not any(tool is order.toolset for order in orders)], orders
+
+    def admit(self, task: Task, spec: SandboxSpec) -> list[Order]:
+        """Raises `UsageError`."""
+        if not self._by_name:
+            return []
+        if inspect.iscoroutinefunction(task.tools):  # only a rollout can ask it
+            self._seen = None
+            return []
+        tools = instances(task.tools())
+        if self._seen is not None:
+            self._seen.update(tool.__toolset_name__ for tool in tools if isinstance(tool, Toolset))
+        orders = self.split(tools)[1]
+        for name, placement, toolset, _ in orders:
+            try:
+                if toolset and placement.needs_toolset:
+                    _refuse_sandbox_tools(type(toolset))
+                placement.admit(toolset, spec, self.sandboxes)
+            except UsageError as error:
+                raise UsageError(f"tools.{name}: {error}") from None
+        return orders
+
+    def unused(self) -> str | None:
+        """A complaint about a table that names no toolset of the tasks admitted so far."""
+        for name, placement in self._by_name.items():
+            if self._seen is not None and name not in self._seen and (not placement or placement.needs_toolset):
+                return f"tools.{name}: no task has a toolset of this name. {nearest(name, self._seen)}"
+        return None
+
+
+def instances(tools: Sequence[Any]) -> list[Tool]:
+    """A toolset may be listed by its class."""
+    return [tool() if isinstance(tool, type) and issubclass(tool, Toolset) else tool for tool in tools]
+
+
+def _refuse_sandbox_tools(kind: type[Toolset]) -> None:
+    for method in marked(kind, "tool"):
+        if "sandbox" in wants(kind, method):
+            raise UsageError(f"{kind.__name__}.{method} asks for the agent's sandbox, so it can only run in process.")
+
+
+class _Sandboxes:
+    def __init__(self) -> None:
+        self._fleets: dict[str, Fleets] = {}
+
+    def admit(self, table: Json, kit: Kit) -> None:
+        self._choose(table, kit)
+
+    @asynccontextmanager
+    async def open(self, table: Json, kit: Kit) -> AsyncIterator[tuple[Sandbox, Packed]]:
+        fleet, spec = self._choose(table, kit)
+        async with fleet.open(spec, [kit]) as berth:
+            await berth.end_setup()
+            yield berth.sandbox, berth.kits[kit]
+
+    async def close(self) -> None:
+        for fleets in self._fleets.values():
+            await fleets.close()
+
+    def _choose(self, table: Json, kit: Kit) -> tuple[Fleet, SandboxSpec]:
+        if (key := json.dumps(table, sort_keys=True, default=str)) not in self._fleets:
+            defaults, runtime = runtime_of(table)
+            if runtime:
+                runtime.check()
+            self._fleets[key] = Fleets(defaults, (table["type"], runtime) if runtime else None)
+        spec, _ = combined(self._fleets[key].defaults, None)
+        return self._fleets[key].for_spec(spec, [kit])[1], spec
