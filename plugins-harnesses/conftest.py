@@ -7,6 +7,9 @@ import pytest
 
 import rollcage as rc
 from rollcage.errors import SandboxError
+from rollcage.plugins.registry import installed
+from rollcage.records import Message, Reply, Usage
+from rollcage.testing.harnesses import TwoTurns
 
 
 @rc.tool
@@ -82,5 +85,38 @@ def odd_prompts_arrive(evaluate, settings):
         arrived = [call.prompt.rpartition("</system-reminder>\n")[2] for call in run.calls]
         assert sorted(arrived) == sorted(task.prompt for task in tasks)
         assert all(any(system in message.text for message in call.messages) for call in run.calls)
+
+    return check
+
+
+@pytest.fixture
+def cut_replies_are_scored(attempt):
+    def check():
+        episode = attempt(script=Reply(Message(role="assistant", content="Half an"), "length")).episode
+        assert (episode.error, episode.status, episode.stop_reason) == (None, "scored", "length")
+
+    return check
+
+
+@pytest.fixture
+def compaction_waits_for_the_next_turn(evaluate, settings):
+    """Checks that an answer which fills the context stays the last reply, and that the next turn begins afresh."""
+
+    def check(*, turns):
+        def script(call):
+            if "summar" in call.prompt.lower() and not any("THE GIST" in message.text for message in call.messages):
+                return "THE GIST"
+            if "second job" in call.prompt:
+                return "Done."
+            answer = Message(role="assistant", content="word " * 30_000)
+            return Reply(answer, "stop", Usage(input_tokens=68_000, output_tokens=30_000))
+
+        chosen = {"harness.context_tokens": 100_000} | ({"env.type": "two-turns"} if turns == 2 else {})
+        with installed().lending("env", "two-turns", f"{TwoTurns.__module__}:TwoTurns"):
+            [episode] = evaluate([Job(prompt="Hi")], script, settings | chosen).episodes
+        [trace] = episode.traces
+        assert episode.error is None
+        assert trace.last_reply.split()[0] == ("Done." if turns == 2 else "word")
+        assert any("THE GIST" in message.text for message in trace.messages) == (turns == 2)
 
     return check

@@ -30,5 +30,7 @@ class Launch:
     """Commands for the agent itself, sent ahead of the task."""
     escape: Callable[[list[Json]], list[Json]] = list
     """Rewrites a prompt's content blocks so that the agent does not take them for a command, such as `/help`."""
+    limit_errors: Sequence[Json] = ()
+    """The `data` of errors by which the agent says that the model met a limit. Such a turn has ended, not failed."""
     stop: Callable[[], Awaitable[object]] | None = None
     """Called once the agent has gone, however it went: the place to end a side process."""

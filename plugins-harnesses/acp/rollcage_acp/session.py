@@ -83,7 +83,8 @@ class Session:
             raise await self._wire.failure(_complaint(error)) from None
         except acp.RequestError as error:
             # This is also how an agent reports a limit. It is left alive, and so is what it started, for grading.
-            raise HarnessError(f"the agent {_complaint(error)}") from None
+            if error.data not in self._launch.limit_errors:
+                raise HarnessError(f"the agent {_complaint(error)}") from None
         finally:
             if not turn.cancel() and not turn.cancelled():
                 turn.exception()

@@ -80,6 +80,7 @@ class ClaudeCode(AcpHarness):
             meta={"claudeCode": {"options": _OPTIONS | {"disallowedTools": [*_NEVER, *config.disabled_tools]}}},
             mode="bypassPermissions",
             escape=_escape,
+            limit_errors=[{"errorKind": "max_output_tokens"}],
         )
 
 

@@ -65,3 +65,13 @@ def test_it_reads_the_projects_notes_and_leaves_no_files(attempt, job):
 def test_config_chooses_the_version(attempt, version, runs):
     run = attempt(script=[calls("Bash", command='"$CLAUDE_CODE_EXECPATH" --version'), "Done."], version=version)
     assert next(message.text for message in run.calls[1].messages if message.role == "tool").startswith(runs)
+
+
+def test_cut_replies_are_scored(cut_replies_are_scored):
+    cut_replies_are_scored()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("turns", [1, 2])
+def test_compaction_waits_for_the_next_turn(compaction_waits_for_the_next_turn, turns):
+    compaction_waits_for_the_next_turn(turns=turns)

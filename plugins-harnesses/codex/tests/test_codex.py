@@ -42,3 +42,14 @@ def test_commands_have_apply_patch_and_codex_leaves_no_files(attempt):
 def test_config_chooses_the_version(attempt):
     run = attempt(script=[calls("exec_command", cmd='echo "$CODEX_VERSION"'), "Done."], version="0.164.0")
     assert run.calls[1].messages[-1].text.split()[-1] == "0.164.0"
+
+
+@pytest.mark.slow
+def test_cut_replies_are_scored(cut_replies_are_scored):
+    cut_replies_are_scored()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("turns", [1, 2])
+def test_compaction_waits_for_the_next_turn(compaction_waits_for_the_next_turn, turns):
+    compaction_waits_for_the_next_turn(turns=turns)

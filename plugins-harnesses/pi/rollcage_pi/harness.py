@@ -29,6 +29,14 @@ _MARK = "#"
 _UNMARK = """export default (pi) => pi.on("input", ({ text, source }) =>
   source === "rpc" ? { action: "transform", text: text.slice(1) } : { action: "continue" });
 """
+# A summary made after the answer would be the model's last reply. pi checks again when the next prompt comes.
+_COMPACT_LATER = """export default (pi) => {
+  let answered = false;
+  pi.on("agent_end", () => { answered = true; });
+  for (const event of ["input", "agent_start"]) pi.on(event, () => { answered = false; });
+  pi.on("session_before_compact", ({ willRetry }) => answered && !willRetry ? { cancel: true } : undefined);
+};
+"""
 
 
 class Pi(AcpHarness):
@@ -56,6 +64,7 @@ class Pi(AcpHarness):
         files: dict[str, str | bytes] = {
             "settings.json": dumps(_SETTINGS | {"defaultModel": seat.model}),
             "models.json": dumps(self._models(seat.model, await seat.doors.gateway())),
+            "extensions/compact-later.js": _COMPACT_LATER,
             "extensions/unmark.js": _UNMARK,
         }
         if tools := await seat.doors.tools():

@@ -47,3 +47,13 @@ def test_config_chooses_the_versions():
     assert packages == {"@earendil-works/pi-coding-agent": "1.3.0", "pi-acp": "0.0.33"}
     with pytest.raises(pydantic.ValidationError, match="not an exact version"):
         Pi.Config(version="latest")
+
+
+@pytest.mark.slow
+def test_cut_replies_are_scored(cut_replies_are_scored):
+    cut_replies_are_scored()
+
+
+@pytest.mark.parametrize("turns", [1, 2])
+def test_compaction_waits_for_the_next_turn(compaction_waits_for_the_next_turn, turns):
+    compaction_waits_for_the_next_turn(turns=turns)
