@@ -117,6 +117,6 @@ def compaction_waits_for_the_next_turn(evaluate, settings):
         [trace] = episode.traces
         assert episode.error is None
         assert trace.last_reply.split()[0] == ("Done." if turns == 2 else "word")
-        assert any("THE GIST" in message.text for message in trace.messages) == (turns == 2)
+        assert any("THE GIST" in message.text for message in trace.messages) == (len(trace.turns) > 1) == (turns == 2)
 
     return check

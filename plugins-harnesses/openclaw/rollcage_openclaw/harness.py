@@ -21,6 +21,8 @@ _APIS = {
 }
 # While these exist OpenClaw runs its install script, which clears an older version's files, in the read-only kit.
 _INSTALL_MARKERS = ("openclaw/.openclaw-lifecycle-pending", "openclaw/dist/openclaw-install-guard")
+# OpenClaw drops a prompt that is only a command, even behind a `[label]` or a `name:`. So each begins with this line.
+_HEADING = "Message"
 _QUIET_ENV = {
     "DO_NOT_TRACK": "1",
     "OPENCLAW_EXEC_SHELL_SNAPSHOT": "0",
@@ -31,7 +33,7 @@ _QUIET_ENV = {
     "OPENCLAW_SUPPRESS_NOTES": "1",
 }
 _QUIET: Json = {
-    "commands": {"allowFrom": {"*": ["nobody"]}},  # so that `/think` or `/status` in a prompt is plain text
+    "commands": {"allowFrom": {"*": ["nobody"]}},  # so that `/think` or `/help` within a prompt is plain text
     "cron": {"enabled": False},
     "discovery": {"mdns": {"mode": "off"}},
     "gateway": {"mode": "local", "bind": "loopback", "auth": {"mode": "token"}, "controlUi": {"enabled": False}},
@@ -46,12 +48,12 @@ class OpenClaw(AcpHarness):
         version: npm.Version = "2026.9.6"
         dialect: Literal["chat", "responses", "anthropic"] = "responses"
         """What OpenClaw speaks to the gateway. On `chat` it rewrites its history, which makes branches."""
-        tools: list[str] = Field(default=["exec", "process", "read", "write", "edit"])
+        tools: list[str] = Field(default=["exec", "process", "read", "write", "edit", "apply_patch"])
         """Which of its own tools it has: names, groups such as `group:sessions`, or `*`."""
         disabled_tools: list[str] = Field(default_factory=list)
         """Taken from those and from the task's, in the same form."""
         context_tokens: PositiveInt = 128_000
-        """The model's context window, near the end of which OpenClaw compacts its history."""
+        """The model's context window, near the end of which OpenClaw compacts its history before a turn."""
         startup_seconds: float = Field(default=300, gt=0, lt=1e9)
         """For each start of its gateway, and again for its session."""
 
@@ -86,6 +88,7 @@ class OpenClaw(AcpHarness):
             await daemon.start(env | self.config.env, self.config.startup_seconds),
             tools_in_session=False,
             system_prompt_in_session=False,
+            escape=lambda blocks: [{"type": "text", "text": _HEADING}, *blocks],
             stop=daemon.stop,
         )
 
@@ -132,6 +135,8 @@ def _agent(model: str, home: str, workdir: str, system_prompt: str) -> Json:
         "bootstrapMaxChars": room,
         "bootstrapTotalMaxChars": room,
         "sandbox": {"mode": "off"},
+        # Or it would summarize after its answer, and the summary would be the model's last reply.
+        "compaction": {"enabled": False, "memoryFlush": {"enabled": False}},
         "heartbeat": {"every": "0m"},
         "utilityModel": "",
     }

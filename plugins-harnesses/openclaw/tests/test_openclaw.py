@@ -91,10 +91,15 @@ def test_prompts_arrive_whole_and_disabled_tools_do_not(attempt, job, dialect, p
     [call] = run.calls
     assert any(prompt in message.text for message in call.messages if message.role == "user")
     assert task.system_prompt in call.messages[0].text
-    assert run.offered == {"edit", "exec", "process", "read", "task__kept"}
+    assert run.offered == {"apply_patch", "edit", "exec", "process", "read", "task__kept"}
 
 
 def test_config_chooses_the_version():
     assert OpenClaw(OpenClaw.Config(version="2026.9.5")).kit().config.packages == {"openclaw": "2026.9.5"}
     with pytest.raises(pydantic.ValidationError, match="not an exact version"):
         OpenClaw.Config(version="latest")
+
+
+@pytest.mark.slow
+def test_an_answer_that_fills_the_context_stays_the_last_reply(compaction_waits_for_the_next_turn):
+    compaction_waits_for_the_next_turn(turns=1)
