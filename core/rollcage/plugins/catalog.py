@@ -15,7 +15,11 @@ PLUGINS = {
     "benchmarks": Plugin("plugins/benchmarks", ("taskset:gsm8k", "taskset:humaneval", "taskset:reasoning-gym")),
     "local-model": Plugin("plugins/local-model", ("provider:local",)),
     "kits": Plugin("plugins/kits", ("kit:python",)),
-    "mcp": Plugin("plugins/mcp", ("bridge:mcp",)),
+    "mcp": Plugin(
+        "plugins/mcp",
+        ("bridge:mcp", "placement:colocated", "placement:runtime", "placement:command", "placement:url"),
+        ("kits",),
+    ),
     "acp": Plugin("plugins-harnesses/acp", ("harness:acp",), ("mcp",)),
     "claude-code": Plugin("plugins-harnesses/claude-code", ("harness:claude-code",), ("acp", "kits")),
     "codex": Plugin("plugins-harnesses/codex", ("harness:codex",), ("acp", "kits")),

@@ -16,9 +16,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from rollcage.contracts import Tools
 from rollcage.errors import RolloutError, ToolServerError
-from rollcage.records import Part, ToolCall, dumps
-
-MAX_REQUEST_BYTES = 64 << 20
+from rollcage.records import ToolCall, dumps
+from rollcage_mcp import wire
 
 
 class _Embedded(uvicorn.Server):
@@ -58,14 +57,14 @@ def _app(rollouts: Mapping[str, Tools]) -> ASGIApp:
         if tools := tools_for(context.request.headers):
             with contextlib.suppress(RolloutError):  # the toolbox has it on record, and fails the rollout
                 answer = await tools.call(call)
-                return types.CallToolResult(content=list(map(_content, answer.content)), is_error=answer.is_error)
+                return types.CallToolResult.model_validate(wire.write_result(answer))
         return types.CallToolResult(content=[types.TextContent(text="The rollout is over.")], is_error=True)
 
     server = Server("rollcage", on_list_tools=list_tools, on_call_tool=call_tool).streamable_http_app(
         stateless_http=True,
         json_response=True,  # clients refuse an event of over 1 MiB, but not a body
         json_cancel_on_disconnect=True,
-        max_request_body_size=MAX_REQUEST_BYTES,
+        max_request_body_size=wire.MAX_MESSAGE_BYTES,
         # The token does what checking the Host header would, and a forward changes the port in it.
         transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
     )
@@ -79,12 +78,3 @@ def _app(rollouts: Mapping[str, Tools]) -> ASGIApp:
         await app(scope, receive, send)
 
     return guarded
-
-
-def _content(part: Part) -> types.ContentBlock:
-    if part.type == "image" and part.url.startswith("data:"):
-        header, _, data = part.url.partition(",")
-        return types.ImageContent(data=data, mime_type=header.removeprefix("data:").partition(";")[0])
-    if part.type == "image":
-        return types.ResourceLink(name="image", uri=part.url)
-    return types.TextContent(text=part.text if part.type == "text" else dumps(part).decode())

@@ -1,0 +1,133 @@
+"""What every placement that runs a task's toolset must do. It needs pytest.
+
+class TestAcme(PlacementConformance):
+    @pytest.fixture
+    def table(self):
+        return {"placement": "acme"}
+"""
+
+import os
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+import rollcage as rc
+from rollcage.records import Episode, Json, Message, ToolCall
+from rollcage.testing.model import Call, ScriptedModel, Step, calls
+from rollcage.testing.toolsets import PICTURE, Safe
+from rollcage.tools import Toolbox
+
+Play = Callable[..., list[Episode]]
+
+
+class Heist(rc.Task):
+    """The token is random, so only a call that reaches this rollout's own toolset can earn the reward."""
+
+    token: str
+
+    def tools(self) -> list[Safe]:
+        return [Safe(token=self.token)]
+
+    @rc.reward
+    def told(self, trace: rc.Trace) -> bool:
+        return bool(trace.last_reply == self.token == trace.state["safe"]["token"])
+
+
+def heists(count: int, **fields: Any) -> list[Heist]:
+    return [Heist(prompt=f"Fetch token {n}.", token=secrets.token_hex(8), **fields) for n in range(count)]
+
+
+def thief(call: Call) -> Step:
+    """The script that solves a `Heist`, whatever a harness puts before a tool's name."""
+    if results := [message.text for message in call.messages if message.role == "tool"]:
+        return results[-1].partition("token=")[2].partition(";")[0] or f"No token in {results[-1]}"
+    return calls(next(tool.name for tool in call.request.tools if tool.name.endswith("fetch_token")))
+
+
+def together(*replies: Message) -> Message:
+    """One reply that makes all their calls."""
+    return Message(role="assistant", content=[call for reply in replies for call in reply.tool_calls])
+
+
+def answers(episode: Episode) -> list[Message]:
+    """What the tools said, in an episode that was scored."""
+    assert episode.error is None
+    return [message for message in episode.traces[0].messages if message.role == "tool"]
+
+
+class PlacementConformance:
+    """A subclass supplies the fixture `table`, which is the `[tools.NAME]` table. It may override the next two."""
+
+    @pytest.fixture
+    def settings(self) -> Mapping[str, Any]:
+        """Other config values, by their dotted keys."""
+        return {}
+
+    @pytest.fixture
+    def spec(self) -> rc.SandboxSpec | None:
+        """The tasks' sandbox."""
+        return None
+
+    @pytest.fixture
+    def offered(self) -> list[Call]:
+        return []
+
+    @pytest.fixture
+    def play(
+        self, table: Json, settings: Json, spec: rc.SandboxSpec | None, offered: list[Call], tmp_path: Path
+    ) -> Play:
+        def play(script: Any, tasks: int = 1, rollouts: int = 1, **more: Any) -> list[Episode]:
+            values = {**settings, "tools.safe": table, **{key.replace("__", "."): more[key] for key in more}}
+            with ScriptedModel(script) as model:
+                options: Any = {"base_url": model.url, "rollouts": rollouts, "output": tmp_path / "run", "set": values}
+                episodes = list(rc.evaluate(heists(tasks, sandbox=spec), "scripted", **options))
+            offered.extend(model.calls)
+            assert len(episodes) == tasks * rollouts
+            return episodes
+
+        return play
+
+    def test_each_rollout_has_its_own_state_and_parallel_calls_lose_no_update(self, play: Play) -> None:
+        def script(call: Call) -> Step:
+            if call.turn:
+                return thief(call)
+            return together(*(calls("bump", by=by) for by in (1, 10, 100, 1000)), calls("fetch_token"))
+
+        for episode in play(script, tasks=2, rollouts=2):
+            assert (episode.error, episode.reward) == (None, 1)
+            assert episode.traces[0].state["safe"]["total"] == 1111
+
+    def test_tools_look_and_answer_as_they_do_in_process(self, play: Play, offered: list[Call]) -> None:
+        odd = 'a "line"\r\n\u2028\0 $HOME é世界'
+        asked: Sequence[Message] = [
+            calls("echo", text=odd),
+            calls("echo", text="x" * 200_000, times=4),
+            calls("draw"),
+            calls("fail"),
+            calls("bump", by="many"),
+            Message(role="assistant", content=[ToolCall(id="cut", name="bump", arguments='{"by": ')]),
+            calls("echo", text="x" * 1000, times=1001),
+        ]
+        [episode] = play([together(*asked), "Done."])
+        short, long, drawn, *mistakes = answers(episode)
+        expected = [(spec.name, spec.description, spec.parameters) for spec in Toolbox([Safe(token="")]).specs]
+        assert [(spec.name, spec.description, spec.parameters) for spec in offered[0].request.tools] == expected
+        assert (short.text, short.is_error) == (odd, False)
+        assert (len(long.text), set(long.text)) == (800_000, {"x"})
+        assert (drawn.text, drawn.content[-1]) == ("ff00", PICTURE)
+        causes = ["ValueError: the lock is stuck", "Invalid arguments", "not valid JSON", "over the limit"]
+        for mistake, cause in zip(mistakes, causes, strict=True):
+            assert mistake.is_error
+            assert cause in mistake.text
+
+    def test_a_call_past_its_deadline_holds_up_no_later_one(self, play: Play) -> None:
+        [episode] = play([calls("hang"), calls("bump", by=7), "Done."], deadlines__tool=5)
+        late, prompt = answers(episode)
+        assert (late.is_error, prompt.text) == (True, "7")
+
+    def test_a_dead_server_is_a_tool_error(self, play: Play) -> None:
+        [episode] = play([calls("die", spared=os.getpid()), "Done."])
+        assert (episode.status, episode.error and episode.error.kind) == ("error", "tool")

@@ -1,0 +1,165 @@
+"""A Python program and the wheels that it needs, for any Linux image."""
+
+import asyncio
+import hashlib
+import json
+import logging
+import os
+import platform
+import re
+import shutil
+import sys
+from pathlib import Path, PurePosixPath
+from typing import Annotated
+
+import filelock
+from packaging.requirements import Requirement
+from pydantic import AfterValidator, Field
+
+from rollcage.contracts import Kit, Packed, Settings
+from rollcage.errors import SandboxError
+from rollcage_kits import conda
+from rollcage_kits.python import PLACE as PYTHON
+from rollcage_kits.python import PythonKit
+
+log = logging.getLogger("rollcage.kits")
+
+SECONDS = 1800.0
+
+_VERSION = "3.12"  # the python kit's
+_START = "import runpy, site; site.addsitedir({folder!r}); runpy.run_module({main!r}, run_name='__main__')"
+# Runs a command until its own input closes, so that the command never outlives its run.
+_TETHER = 'exec 3<&0; { read _ <&3; kill -KILL 0; } >/dev/null 2>&1 & "$@" </dev/null'
+
+
+def _requirement(text: str) -> str:
+    return str(Requirement(text))  # so never an option of the installer
+
+
+def _inside(path: str) -> str:
+    if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
+        raise ValueError(f"{path!r} leads out of the kit")
+    return path
+
+
+class PipKit(Kit):
+    """`Packed.argv` runs the module `main`. Neither the work folder nor the image's variables change its imports."""
+
+    class Config(Settings):
+        main: str
+        packages: tuple[Annotated[str, AfterValidator(_requirement)], ...] = Field(min_length=1)
+        files: dict[Annotated[str, AfterValidator(_inside)], Path] = Field(default_factory=dict)
+        """Files of the host, by their paths beside the packages."""
+
+    config: Config
+
+    def on_host(self) -> Packed:
+        """This interpreter, with the packages that it has."""
+        return Packed({}, [sys.executable, "-P", "-m", self.config.main])
+
+    async def pack(self, architecture: str) -> Packed:
+        python = await PythonKit(Settings()).pack(architecture)
+        files = await asyncio.to_thread(
+            lambda: {name: path.read_text("utf-8") for name, path in self.config.files.items()}
+        )
+        packages = sorted(set(self.config.packages))
+        digest = hashlib.sha256(json.dumps([_VERSION, packages, files], sort_keys=True).encode()).hexdigest()[:16]
+        folder = python.mounts[PYTHON].with_name(f"pip-{architecture}-{digest}")
+        if not folder.is_dir():
+            async with filelock.AsyncFileLock(f"{folder}.lock", run_in_executor=False):
+                if not folder.is_dir():
+                    await _build(packages, files, architecture, folder)
+        place = f"/.rollcage-kits/pip-{digest}"  # one sandbox may hold several
+        start = _START.format(folder=place, main=self.config.main)
+        return Packed({**python.mounts, place: folder}, [*python.argv, "-I", "-c", start])
+
+
+async def _build(packages: list[str], files: dict[str, str], architecture: str, folder: Path) -> None:
+    """Under the lock. A folder that exists is whole, and is never changed."""
+    named = _without_passwords(", ".join(packages))
+    log.warning("Installing %s for sandboxes. This happens once.", named)
+    python, staging = await _host_python(), Path(f"{folder}.partial")
+    target = f"{architecture}-manylinux_{conda.GLIBC.replace('.', '_')}"
+    options = [f"--python={python}", f"--python-platform={target}", "--only-binary=:all:", "--link-mode=copy"]
+    try:
+        await asyncio.to_thread(shutil.rmtree, staging, ignore_errors=True)  # what a killed run left
+        if problem := await _run(
+            sys.executable, "-Pm", "uv", "pip", "install", "-q", f"--target={staging}", *options, *packages
+        ):
+            raise SandboxError(f"Could not install {named} as wheels for Python {_VERSION} on {target}: {problem}")
+        await asyncio.to_thread(_add, files, staging)
+        # A box cannot keep bytecode, so each would compile it anew. What does not compile fails if it is imported.
+        await _run(
+            python, "-Im", "compileall", "-qq", "--invalidation-mode=unchecked-hash", f"-s{staging}", str(staging)
+        )
+        await asyncio.to_thread(_finish, staging, folder)
+    except OSError as error:
+        raise SandboxError(f"Could not install {named}: {error}") from error
+    finally:
+        await asyncio.to_thread(shutil.rmtree, staging, ignore_errors=True)
+
+
+async def _host_python() -> str:
+    """The boxes' version, for this machine."""
+    if sys.platform == "darwin":
+        subdir = "osx-arm64" if platform.machine() == "arm64" else "osx-64"
+        folder = await conda.folder(conda.Recipe("python", subdir, [f"python {_VERSION}.*"], PYTHON))
+    else:
+        folder = (await PythonKit(Settings()).pack(platform.machine())).mounts[PYTHON]
+    return f"{folder}/bin/python3"
+
+
+async def _run(*argv: str) -> str | None:
+    """What went wrong, if anything."""
+    env = dict(os.environ)
+    for variable in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT"):  # uv reads only OpenSSL's names
+        if bundle := env.get(variable):
+            env.setdefault("SSL_CERT_FILE", bundle)
+    theirs, ours = os.pipe()
+    with open(theirs, "rb") as tether, open(ours, "wb") as held:  # noqa: ASYNC230
+        pipe, merged = asyncio.subprocess.PIPE, asyncio.subprocess.STDOUT
+        process = await asyncio.create_subprocess_exec(
+            "sh",
+            "-c",
+            _TETHER,
+            "sh",
+            *argv,
+            stdin=tether,
+            stdout=pipe,
+            stderr=merged,
+            env=env,
+            cwd="/",
+            start_new_session=True,
+        )
+        try:
+            output, _ = await asyncio.wait_for(process.communicate(), SECONDS)
+        except TimeoutError:
+            return f"it took more than {SECONDS:g} seconds."
+        finally:
+            held.close()
+            await process.wait()
+    if process.returncode == 0:
+        return None
+    return (
+        _without_passwords(" ".join(output.decode(errors="replace").split()))[-1000:]
+        or f"exit status {process.returncode}."
+    )
+
+
+def _without_passwords(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+def _add(files: dict[str, str], prefix: Path) -> None:
+    for name, text in files.items():
+        (prefix / name).parent.mkdir(parents=True, exist_ok=True)
+        (prefix / name).write_text(text, "utf-8")
+
+
+def _finish(prefix: Path, folder: Path) -> None:
+    for record in prefix.glob("*.dist-info/direct_url.json"):  # an address can hold a password
+        record.unlink()
+    for path in [prefix, *prefix.rglob("*")]:
+        if not path.is_symlink():
+            path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
+    prefix.rename(folder)

@@ -1,0 +1,152 @@
+"""Someone else's MCP server as a rollout's tools, through the `mcp` package."""
+
+import asyncio
+import contextlib
+import functools
+import json
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from typing import Any
+
+import anyio
+import httpx2
+from mcp import Client, types
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp.shared.message import SessionMessage
+
+from rollcage.contracts import Pipe
+from rollcage.errors import RollcageError, RolloutError, ToolServerError, describe
+from rollcage.records import Message, Text, ToolCall, ToolSpec, loads
+from rollcage_mcp import pipes, wire
+
+MAX_TOOLS = 10_000
+
+_SHORTEST_SECRET = 8  # striking out anything shorter would garble results
+_NOT_THE_CALLS_FAULT = (types.PARSE_ERROR, types.INVALID_REQUEST)
+
+_certificates = functools.cache(httpx2.create_ssl_context)
+
+
+class Server:
+    def __init__(self, name: str, secrets: Sequence[str]) -> None:
+        self.specs: list[ToolSpec] = []
+        self._name = name
+        self._secrets = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
+        self._idempotent: set[str] = set()
+        self._ending: ToolServerError | None = None
+        self._client: Client
+
+    @asynccontextmanager
+    async def connected(self, transport: AbstractAsyncContextManager[Any], seconds: float) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(seconds) as deadline, AsyncExitStack() as stack:
+                self._client = await stack.enter_async_context(Client(transport, validate_tool_results=False))
+                await self._list()
+                deadline.reschedule(None)
+                yield
+        except Exception as error:
+            late = ToolServerError(f"it listed no tools within {seconds:g} s (start_timeout)")
+            raise self._failure(late if deadline.expired() else error) from None
+
+    async def call(self, call: ToolCall) -> Message:
+        send = functools.partial(self._client.call_tool, call.name, wire.read_arguments(call))
+        try:
+            try:
+                result = await send()
+            except ConnectionClosedError:
+                if call.name not in self._idempotent:  # it may have taken effect
+                    raise
+                result = await send()
+        except Exception as error:
+            if isinstance(error, MCPError) and type(error) is MCPError and error.code not in _NOT_THE_CALLS_FAULT:
+                raise RollcageError(self._redacted(error.message)) from None  # for the model
+            raise self._failure(error) from None
+        answer = wire.read_result(result.model_dump(mode="json", by_alias=True, exclude_none=True))
+        parts = [Text(text=self._redacted(part.text)) if part.type == "text" else part for part in answer.content]
+        return answer.model_copy(update={"content": tuple(parts)})
+
+    async def state(self) -> None:
+        return None
+
+    @asynccontextmanager
+    async def over_pipe(self, pipe: Pipe) -> AsyncIterator[Any]:
+        deliver, incoming = anyio.create_memory_object_stream[SessionMessage]()
+        outgoing, collect = anyio.create_memory_object_stream[SessionMessage]()
+
+        async def read() -> None:
+            with deliver, contextlib.suppress(anyio.BrokenResourceError):
+                try:
+                    async for line in pipes.lines(pipe):
+                        with contextlib.suppress(ValueError):  # servers print banners there too
+                            await deliver.send(SessionMessage(_message(line)))
+                except ToolServerError as error:
+                    self._ending = error
+
+        async def write() -> None:
+            async for sent in collect:
+                with contextlib.suppress(OSError):  # `read` finds out why
+                    await pipe.write(sent.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+
+        with deliver, incoming, outgoing, collect:
+            async with anyio.create_task_group() as pumps:
+                pumps.start_soon(read)
+                pumps.start_soon(write)
+                yield incoming, outgoing
+                pumps.cancel_scope.cancel()
+
+    async def _list(self) -> None:
+        cursor = None
+        for _ in range(MAX_TOOLS):
+            page = await self._client.list_tools(cursor=cursor)
+            self.specs += [wire.read_tool(tool.model_dump(mode="json", by_alias=True)) for tool in page.tools]
+            self._idempotent |= {t.name for t in page.tools if t.annotations and t.annotations.idempotent_hint}
+            if len(self.specs) > MAX_TOOLS:
+                break
+            if not (cursor := page.next_cursor):
+                return
+        raise ToolServerError(f"it lists over {MAX_TOOLS:,} tools or pages")
+
+    def _failure(self, error: BaseException) -> RolloutError:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, MCPError):
+            cause = describe(error.__cause__) if error.__cause__ else error.message
+        else:
+            cause = describe(error)
+        return ToolServerError(self._redacted(f"The server {self._name} failed: {self._ending or cause}"))
+
+    def _redacted(self, text: str) -> str:
+        """A result goes to the model, and from there perhaps into a sandbox."""
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            text = text.replace(secret, "[redacted]").replace(json.dumps(secret)[1:-1], "[redacted]")
+        return text
+
+
+def _message(line: bytes) -> types.JSONRPCMessage:
+    """Broken Unicode is mended, or the call that it answers would wait for ever."""
+    return types.jsonrpc_message_adapter.validate_python(loads(line), by_name=False)
+
+
+@asynccontextmanager
+async def over_http(url: str, headers: Mapping[str, str]) -> AsyncIterator[Any]:
+    timeout = httpx2.Timeout(30, read=None)  # the core gives each call its deadline
+    async with (
+        httpx2.AsyncClient(
+            headers=headers, timeout=timeout, verify=_certificates(), event_hooks={"response": [_check_status]}
+        ) as http,
+        streamable_http_client(
+            url, http_client=http, max_sse_event_size=wire.MAX_MESSAGE_BYTES, keep_open_on_network_error=True
+        ) as streams,
+    ):
+        yield streams
+
+
+async def _check_status(response: httpx2.Response) -> None:
+    """The package words an HTTP failure as if it were the tool's own answer, which would be held against the model."""
+    request, status = response.request, response.status_code
+    if request.method != "POST" or status < 400:
+        return
+    answered = status in (400, 500) and b'"jsonrpc"' in await response.aread()
+    if status == 401 or (not answered and loads(request.content).get("method") != "server/discover"):  # that is a probe
+        raise httpx2.RequestError(f"HTTP {status} {response.reason_phrase}", request=request)

@@ -1,0 +1,45 @@
+"""A resource that belongs to a task of its own."""
+
+import asyncio
+from contextlib import AbstractAsyncContextManager
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Keeper(Generic[T]):
+    """So the resource can outlast the rollout that first asked for it, and its cancel scopes can reach no rollout."""
+
+    def __init__(self, opening: AbstractAsyncContextManager[T]) -> None:
+        self.ready: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._released = asyncio.Event()
+        self._task = asyncio.create_task(self._keep(opening))
+
+    @property
+    def failed(self) -> bool:
+        """Whether it could not be opened."""
+        return self._task.done() and not self.ready.done()
+
+    async def get(self) -> T:
+        """Raises what opening it raised."""
+        await asyncio.wait([self.ready, self._task], return_when=asyncio.FIRST_COMPLETED)
+        if not self.ready.done():
+            self._task.result()
+        return self.ready.result()
+
+    async def close(self) -> None:
+        """Raises what closing it raised. A cancellation takes effect afterwards."""
+        self._released.set()
+        if not self.ready.done():
+            self._task.cancel()
+        try:
+            await asyncio.wait([self._task])
+        finally:
+            await asyncio.wait([self._task])
+        if not self._task.cancelled() and (error := self._task.exception()) and self.ready.done():
+            raise error
+
+    async def _keep(self, opening: AbstractAsyncContextManager[T]) -> None:
+        async with opening as resource:
+            self.ready.set_result(resource)
+            await self._released.wait()
