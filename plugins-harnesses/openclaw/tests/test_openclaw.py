@@ -6,6 +6,7 @@ import pydantic
 import pytest
 
 import rollcage as rc
+from rollcage.records import Message, Reply, Usage
 from rollcage.testing import calls
 from rollcage.testing.harnesses import HarnessConformance
 from rollcage_openclaw.harness import OpenClaw
@@ -101,5 +102,8 @@ def test_config_chooses_the_version():
 
 
 @pytest.mark.slow
-def test_an_answer_that_fills_the_context_stays_the_last_reply(compaction_waits_for_the_next_turn):
-    compaction_waits_for_the_next_turn(turns=1)
+def test_an_answer_that_fills_the_context_stays_the_last_reply(attempt):
+    answer = Reply(Message(role="assistant", content="Done."), "stop", Usage(input_tokens=97_000, output_tokens=5))
+    history = [calls("exec", command="seq -f %040g 1 9000") for _ in range(3)]  # enough to be worth a summary
+    run = attempt(script=[*history, answer], context_tokens=100_000)
+    assert (run.episode.reward, len(run.calls)) == (1, 4)
