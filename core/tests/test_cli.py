@@ -189,3 +189,28 @@ def test_a_terminal_gets_a_live_display(cli, model):
     for descriptor in screen:
         os.close(descriptor)
     assert all(part in shown.decode(errors="replace") for part in ("3/6", "1.000", "1 provider", "model", "harness"))
+
+
+def test_a_wrong_flag_is_json_too(cli):
+    done = cli("eval", "--no-such-flag", "--json")
+    assert (done.returncode, "--no-such-flag" in done.json["error"]) == (2, True)
+
+
+def test_a_second_interrupt_ends_a_run_whose_loop_is_blocked(cli):
+    (cli.folder / "stuck.py").write_text(
+        "import rollcage as rc\n"
+        "class Stuck(rc.Task):\n"
+        "    @rc.reward\n"
+        "    async def spin(self):\n"
+        "        print('spinning', flush=True)\n"
+        "        while True: pass\n"
+        "stuck = rc.taskset(lambda: [Stuck(prompt='1')])\n"
+    )
+    with ScriptedModel("1") as model, cli.start("eval", "stuck.py", "-m", "m", "--base-url", model.url) as process:
+        try:
+            assert any("spinning" in line for line in process.stderr)
+            for number in (signal.SIGINT, signal.SIGTERM):
+                process.send_signal(number)
+            assert process.wait(60) == 130
+        finally:
+            process.kill()

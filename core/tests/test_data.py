@@ -70,6 +70,43 @@ def test_unquoted_tsv_may_begin_a_cell_with_a_quote(load):
     assert load("a.tsv", 'prompt\tanswer\n"Hi" in French?\tSalut\n')[0].prompt == '"Hi" in French?'
 
 
+def test_two_stray_quotes_in_unquoted_tsv_join_no_rows(load):
+    tasks = load("a.tsv", 'prompt\tanswer\n"Hi is French?\tno\nSay 5"\tinches\n')
+    assert [(task.prompt, task.answer) for task in tasks] == [('"Hi is French?', "no"), ('Say 5"', "inches")]
+
+
+def test_the_header_is_no_row_of_data_and_may_have_a_line_break(load, caplog):
+    assert len(load("a.csv", "prompt,topic\na,b\ninput,target\nc,d\n")) == 3
+    [task] = load("a.csv", 'id,"Seen\nby",prompt,answer\n1,me,a,b\n')
+    assert (task.id, task.prompt, task.metadata) == ("1", "a", {"Seen\nby": "me"})
+    assert not caplog.text
+    load("a.csv", "text,gold\na,b\nquestion,answer\nc,d\n")
+    assert "line 3 was taken for the header" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("choices", "answer"),
+    [
+        (["Oslo", "Rome"], "B"),
+        ('["Oslo", "Rome"]', "B"),
+        ("['Oslo', 'Rome']", "B"),
+        ({"text": ["Oslo", "Rome"], "label": ["1", "2"]}, "2"),
+        ({"a": "Oslo", "b": "Rome"}, "b"),
+        ([{"label": "A", "text": "Oslo"}, {"label": "B", "text": "Rome"}], "B"),
+    ],
+)
+@pytest.mark.parametrize("prompt", ["q", [{"role": "user", "content": "q"}]])
+def test_choices_reach_the_model_in_any_shape(load, prompt, choices, answer):
+    [task] = load("a.json", json.dumps({"prompt": prompt, "choices": choices, "answer": answer}))
+    shown = task.prompt if isinstance(task.prompt, str) else task.prompt[-1].text
+    assert (shown.startswith("q\n\nA. Oslo\nB. Rome\n"), task.answer) == (True, "B")
+
+
+def test_a_list_in_a_cell_is_several_answers_only_under_that_name(load):
+    assert load("a.csv", 'prompt,answers\nq,"[""a"", ""b""]"\n')[0].answer == ["a", "b"]
+    assert load("a.csv", 'prompt,answer\nq,"[1, 2]"\n')[0].answer == "[1, 2]"
+
+
 def test_mapped_columns_ids_choices_and_messages(load):
     [task] = load(
         "a.csv", "ID,Text,Gold,Topic\n01,q,a,t\n", prompt_column="text", answer_column="Gold", system_prompt="s"
@@ -98,6 +135,7 @@ def test_mapped_columns_ids_choices_and_messages(load):
         ("a.csv", "prompt,answer,answer\na,b,c\n", "could be the answer"),
         ("a.csv", "id,prompt,answer\n1,a,b\n1,c,d\n", "line 3: the id '1' is also on line 2"),
         ("a.csv", "prompt,answer\né,é\n".encode() + b"\xff,a\n", "line 3: not valid utf-8"),
+        ("a.csv", "prompt,options\na,Oslo or Rome\n", "line 2: the choices must be a list"),
         ("a.xlsx", b"PK\x03\x04", "Save it as CSV"),
         ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:30], "gzip file is damaged"),
         ("a.jsonl", '{"prompt": "a"}\n{"prompt": "b"\n{"prompt": "c"}\n', "line 2: not valid JSON"),

@@ -279,3 +279,43 @@ def test_the_proxy_variables_are_honoured(tmp_path, monkeypatch):
         monkeypatch.setenv("no_proxy", "")
         run = rc.evaluate([Ask()], "m", base_url="http://model.invalid/v1", output=tmp_path)
     assert (run.summary.mean_reward, proxy.calls[0].headers["Host"]) == (1, "model.invalid")
+
+
+def test_failed_tries_are_off_the_agents_clock(evaluate):
+    async def slow_failure(call):
+        await asyncio.sleep(0.3)
+        return Fault(503)
+
+    [episode] = evaluate([Ask()], slow_failure, {"limits.seconds": 2, "model.retries": 8}).episodes
+    assert (episode.status, episode.error.kind) == ("error", "provider")
+
+
+@pytest.mark.parametrize("status", [400, 502])
+def test_a_model_that_only_ever_fails_stops_the_run(evaluate, status):
+    run = evaluate(many(100), Fault(status, "no such model"), {"model.retries": 0}, concurrency=2)
+    assert run.summary.errors < 30
+    assert "no such model" in run.manifest.stopped
+
+
+def test_quick_failures_do_not_stop_a_run_whose_answers_are_slow(evaluate):
+    async def script(call):
+        if call.prompt != "slow":
+            failures.append(call)
+            return Fault(403)
+        while len(failures) < 30:
+            await asyncio.sleep(0.01)
+        return "the whole answer"
+
+    failures = []
+    summary = evaluate([Ask(prompt="slow"), *many(30)], script, concurrency=4).summary
+    assert (summary.scored, summary.errors) == (1, 30)
+
+
+def test_only_a_headers_secrets_are_struck_out(evaluate, monkeypatch):
+    monkeypatch.setenv("PROJECT", "project-2026-alpha")
+    monkeypatch.setenv("OTHER", "s3cret-0123456789")
+    headers = {"model.headers": {"X-Project": "${PROJECT}", "X-Auth": "${OTHER}"}}
+    [episode] = evaluate([Ask(id="project-2026-alpha")], "s3cret-0123456789", headers).episodes
+    assert (episode.task_key, episode.traces[0].last_reply) == ("project-2026-alpha", "[redacted]")
+    with pytest.raises(UsageError, match="would be stored"):
+        evaluate([Ask()], "", {"sampling.extra.api_key": "s3cret-0123456789"})

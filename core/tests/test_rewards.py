@@ -4,7 +4,8 @@ import pytest
 
 import rollcage as rc
 from rollcage.builtins.data.questions import Question
-from rollcage.errors import UsageError
+from rollcage.builtins.rewards import text
+from rollcage.errors import RewardError, UsageError
 from rollcage.records import Message, Node, Turn, Usage
 
 
@@ -55,6 +56,21 @@ CASES = {
         ("3", "1,2,3", True),
         ("5", "5, or 1/0", False),
         ("9007199254740993", "9007199254740992", False),
+        ("2", r"\boxed{\sqrt{2}}", False),
+        ("2", "It is 2^2", False),
+        ("5", r"\boxed{5\pi}", False),
+        ("2", r"\boxed{\frac{\pi}{2}}", False),
+        ("3", "3x", False),
+        ("90", r"\boxed{90^\circ}", True),
+        ("12", r"\boxed{\frac12}", False),
+        ("0.5", r"\boxed{\frac12}", True),
+        ("-0.5", r"\boxed{-\frac{1}{2}}", True),
+        ("0.5", "2 1/2 cups", False),
+        ("2.5", r"\boxed{2\frac{1}{2}}", True),
+        ("3", "it is –3", False),
+        ("3.5", "3,5", True),
+        ("3,5", "Es sind 3,5 Liter", True),
+        ("1000", "about 1 000 people", True),
         pytest.param("9", "9" * 1_000_000, False, id="huge"),
     ],
     "choice": [
@@ -72,6 +88,10 @@ CASES = {
         ("A", "A) x\nB) y", False),
         ("A", "A. B. C. D.", False),
         ("B", "A B C D", False),
+        ("A", "Answer: A because B is wrong", True),
+        ("B", "The answer is b", True),
+        ("A", "It is not A", False),
+        ("B", "Not A, so B", True),
         ("B", "The answer is B. No, the answer is C.", False),
         ("C", "The answer is B. No, the answer is C.", True),
     ],
@@ -98,11 +118,30 @@ async def test_settings():
     assert await score("number", "3.14159", "3.14", tolerance=0.001)
     assert await score("choice", "Rome", "B", choices=["Oslo", "Rome"])
     assert await score("choice", "B", "Rome.", choices=["Oslo", "Rome"])
+    assert await score("choice", "B", "The answer is Rome.", choices=["Oslo", "Rome"])
+    vitamins = ["Vitamin C", "Vitamin A", "Iron"]
+    assert await score("choice", "A", "Vitamin C", choices=vitamins)
+    assert not await score("choice", "C", "Oranges have vitamin C in them", choices=vitamins)
+
+
+async def test_a_pattern_that_takes_for_ever_is_an_error(monkeypatch):
+    monkeypatch.setattr(text, "REGEX_SECONDS", 0.05)
+    with pytest.raises(RewardError, match="Simplify"):
+        await score("regex", r"^(a|aa)+$", "a" * 200 + "!")
 
 
 @pytest.mark.parametrize(
     ("name", "answer"),
-    [("contains", " "), ("exact", None), ("number", "many"), ("number", "1 or 2"), ("regex", "("), ("choice", "Rome")],
+    [
+        ("contains", " "),
+        ("exact", None),
+        ("number", "many"),
+        ("number", "1 or 2"),
+        ("number", "3x"),
+        ("number", "5 million"),
+        ("regex", "("),
+        ("choice", "Rome"),
+    ],
 )
 async def test_an_answer_that_nothing_could_match_is_refused(name, answer):
     with pytest.raises(UsageError):

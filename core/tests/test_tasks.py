@@ -33,7 +33,7 @@ def echo(call):
 
 
 def keys(tasks, limit=None, seed=None, known=()):
-    return [item.key for item in select(tasks, limit=limit, seed=seed, known=set(known))]
+    return [item.key for item in select(tasks, limit=limit, seed=seed, known=set(known), gone=set())]
 
 
 def endless():
@@ -297,3 +297,34 @@ async def test_cancelling_keeps_what_was_finished_and_drops_the_requests(tmp_pat
             while sum(call.dropped for call in model.calls) < 2:
                 await asyncio.sleep(0.01)
     assert [episode.status for episode in rc.Run(tmp_path)] == ["scored", "cancelled", "cancelled"]
+
+
+def test_rollouts_do_not_meet_in_their_task(evaluate):
+    class Noting(rc.Task):
+        notes: dict = {"seen": []}
+        _count: int = 0
+
+        def setup(self):
+            self._count += 1
+            self.notes["seen"].append(1)
+
+        @rc.reward
+        def alone(self):
+            return self._count == len(self.notes["seen"]) == 1
+
+    assert [episode.reward for episode in evaluate([Noting(prompt="?")], "", rollouts=3).episodes] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(("hang", "complaint"), [(False, "returned 'no'"), (True, "deadlines.scoring")])
+def test_a_broken_stop_condition_is_an_error(evaluate, hang, complaint):
+    class Stopping(rc.Task):
+        @rc.stop
+        async def over(self):
+            return await asyncio.Event().wait() if hang else "no"
+
+        @rc.reward
+        def right(self):
+            return True
+
+    [episode] = evaluate([Stopping(prompt="?")], calls("none"), {"deadlines.scoring": 0.1}).episodes
+    assert (episode.error.kind, complaint in episode.error.message) == ("reward", True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import logging
 import os
@@ -108,17 +109,23 @@ async def _supervise(runner: Runner) -> None:
     running = asyncio.create_task(runner.run())
     showing = asyncio.create_task(live.show(runner))
 
-    def interrupt() -> None:
-        if running.cancelling():
-            os._exit(130)  # every finished episode is already on disk
+    def stop() -> None:
         print("\nStopping. Interrupt again to quit at once.", file=sys.stderr)
         running.cancel()
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, interrupt)
+    def interrupt(*_: object) -> None:
+        """Not the loop's own kind of handler, which would never run while a user's code blocks the loop."""
+        if next(interrupts):
+            os._exit(130)  # every finished episode is already on disk
+        running.get_loop().call_soon_threadsafe(stop)
+
+    interrupts = itertools.count()
+    before = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         await running
     finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
         showing.cancel()
         await asyncio.wait([showing])
 

@@ -7,12 +7,18 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 import importlib_metadata
 
 from rollcage.cli.terminal import Warnings, safe
 from rollcage.errors import RollcageError, UsageError
 from rollcage.plugins.registry import installed
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See: {self.prog} --help")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,11 +45,11 @@ def _run(words: list[str]) -> int:
     if words and not words[0].startswith("-"):
         name, *rest = words
         command = installed().entry("command", name).load()()
-        parser = argparse.ArgumentParser(f"rollcage {name}", description=command.__doc__, allow_abbrev=False)
+        parser = _Parser(f"rollcage {name}", description=command.__doc__, allow_abbrev=False)
         command.configure(parser)
         return int(command.run(parser.parse_intermixed_args(rest)))
     commands = "\n".join(f"  {entry.name:10}{entry.summary}" for entry in installed().entries("command"))
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         "rollcage",
         usage="rollcage COMMAND [ARGUMENTS]",
         description=f"Run any agent on any task, and score it.\n\ncommands:\n{commands}",

@@ -1,8 +1,9 @@
 """The tables of a config. Those that choose a backend stay open here, and the backend's own config checks them."""
 
+import re
 from pathlib import Path
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, field_validator
 
 from rollcage.contracts import Settings
 from rollcage.records import Json, Sampling
@@ -68,3 +69,10 @@ class Config(Settings):
     budget: Budget = Budget()
     deadlines: Deadlines = Deadlines()
     run: RunSettings = RunSettings()
+
+    @field_validator("sampling")
+    @classmethod
+    def _no_secrets(cls, sampling: Sampling) -> Sampling:
+        for key in filter(re.compile(r"api.?key|secret|password|authorization", re.IGNORECASE).search, sampling.extra):
+            raise ValueError(f"extra.{key} would be stored with the run. Use --api-key-env, or model.headers.")
+        return sampling

@@ -70,5 +70,5 @@ class Dialect(ABC):
         """The stream that assembles to `body`."""
 
     @abstractmethod
-    def write_error(self, status: int, message: str) -> tuple[Json, Event]:
-        """The error as a body, and as the event to send where a stream has already begun."""
+    def write_error(self, status: int, message: str) -> tuple[Json, list[Event]]:
+        """The error as a body, and as the events to send where a stream has already begun."""

@@ -172,9 +172,12 @@ class LocalPipe:
         self._input.write(data)
         await self._input.drain()
 
-    async def close(self) -> str:
+    def end_input(self) -> None:
         with contextlib.suppress(OSError):
-            self._input.write_eof()  # which is the guest's cue to end what it started
+            self._input.write_eof()
+
+    async def close(self) -> str:
+        self.end_input()  # which is the guest's cue to end what it started
         ending = [asyncio.create_task(self._finish()), self._draining]
         if (await asyncio.wait(ending, timeout=2))[1]:
             with contextlib.suppress(ProcessLookupError, PermissionError):

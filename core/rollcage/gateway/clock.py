@@ -40,6 +40,11 @@ class Clock:
             self._interrupted = True
             self._timeout.reschedule(0)
 
+    def refund(self, seconds: float) -> None:
+        if self._left is not None:
+            self._left += seconds
+            self._settle()
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         self._pauses += 1

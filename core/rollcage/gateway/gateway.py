@@ -85,13 +85,13 @@ class Gateway:
 
     def verdict(self) -> str | None:
         """Once the agent has returned: why it was stopped, if it was. Raises the failure of its last call."""
-        if self.clock.expired:
-            self.stopped = self.stopped or "time"
-        elif isinstance(self.failure, ProviderError) and self.failure.fault == "context":
+        if isinstance(self.failure, ProviderError) and self.failure.fault == "context":
             self._trace.note(str(self.failure))
             self.stopped = "context"
-        elif self.failure:
+        elif self.failure:  # even if the agent then spent its time on trying again
             raise self.failure
+        elif self.clock.expired:
+            self.stopped = self.stopped or "time"
         return self.stopped
 
     async def _admit(self) -> None:
@@ -125,7 +125,9 @@ class Gateway:
         known.extend(tool for tool in tools if tool not in known)
         return [known.index(tool) for tool in tools]
 
-    async def _wait(self, seconds: float) -> None:
+    async def _wait(self, seconds: float, wasted: float) -> None:
+        """Neither the wait nor the failed try before it is the agent's time."""
+        self.clock.refund(wasted)
         with self.clock.paused():
             await asyncio.sleep(seconds)
-        self._trace.spend("waiting", seconds)
+        self._trace.spend("waiting", seconds + wasted)

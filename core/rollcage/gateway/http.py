@@ -150,10 +150,9 @@ async def _answer(
         await stream.write(dialect.keep_alive)
     if call.cancelled() or call.exception():
         status, message, headers = _explain(None if call.cancelled() else call.exception())
-        error, event = dialect.write_error(status, message)
+        error, events = dialect.write_error(status, message)
         if not stream.prepared:
             return _json(error, status, headers)
-        events = [event]
     else:
         reply = call.result()
         untouched = reply.native and request.native and reply.native.dialect == request.native.dialect

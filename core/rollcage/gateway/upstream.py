@@ -1,8 +1,10 @@
 """What all rollouts share about a model: retries, the back-off, the run's budget, and the decision to give up."""
 
 import asyncio
+import logging
 import random
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 
 from rollcage.config.schema import Budget
@@ -11,10 +13,14 @@ from rollcage.errors import Halted, ProviderError, describe
 from rollcage.gateway.secrets import Redactor
 from rollcage.records import Reply, Request, Usage
 
+log = logging.getLogger(__name__)
+
 FIRST_WAIT = {"rate_limit": 2.0, "server": 0.5, "unreachable": 0.5}  # seconds; the faults that are retried
 LONGEST_BACKOFF = 30.0
 LONGEST_RETRY_AFTER = 600.0
-COLD_TRIES = 3  # before giving up on a model that has never answered
+# Before giving up on a model that has never answered: tries at connecting, and calls that were refused or failed.
+COLD_TRIES = 3
+COLD_FAILURES = 20
 
 _random = random.SystemRandom()  # drawing from the global generator would disturb users' seeded tasks
 
@@ -28,7 +34,10 @@ class Upstream:
         """Why no further call can succeed."""
         self._budget = budget
         self._answers = 0
-        self._refusals = 0
+        self._failures: Counter[str] = Counter()
+        self._first_wave: set[object] = set()
+        """Calls from before the first failure. A failure is quicker than an answer, so these are waited for."""
+        self._warned = False
         self._quiet_until = 0.0
 
     @property
@@ -40,32 +49,40 @@ class Upstream:
             return "cost"
         return None
 
-    async def complete(self, request: Request, wait: Callable[[float], Awaitable[None]]) -> tuple[Reply, Usage]:
-        """Call the model until it answers or the tries run out. `wait` does the sleeping in between."""
+    async def complete(self, request: Request, wait: Callable[[float, float], Awaitable[None]]) -> tuple[Reply, Usage]:
+        """Call the model until it answers or the tries run out. `wait` sleeps, and is told what a failed try took."""
+        call = object()
+        if not self._failures:
+            self._first_wave.add(call)
+        try:
+            reply = await self._persist(request, wait, call)
+        finally:
+            self._first_wave.discard(call)
+        usage = _priced(reply.usage or _estimate(request, reply), self.provider.config.price)
+        self._answers += 1
+        self.spent += usage
+        return reply, usage
+
+    async def _persist(self, request: Request, wait: Callable[[float, float], Awaitable[None]], call: object) -> Reply:
         answers, tries = self._answers, 0
         while True:
             while (quiet := self._quiet_until - time.monotonic()) > 0:
-                await wait(quiet + _random.uniform(0, min(quiet, 4) / 4))
+                await wait(quiet + _random.uniform(0, min(quiet, 4) / 4), 0)
             if reason := self.broken or self.exhausted:
                 raise Halted(reason)
+            began = time.monotonic()
             try:
-                reply = await self._try(request)
+                return await self._try(request)
             except ProviderError as error:
                 tries += 1
                 error.args = (self.redact(str(error)),)
-                delay = self._delay(error, tries)
-                if delay is None:
+                if (delay := self._delay(error, tries)) is None:
+                    self._first_wave.discard(call)
                     self._give_up(error, tries, alone=answers == self._answers)
                     raise
                 if error.fault == "rate_limit":
-                    self._quiet_until = max(self._quiet_until, time.monotonic() + delay)
-                else:
-                    await wait(delay)
-            else:
-                usage = _priced(reply.usage or _estimate(request, reply), self.provider.config.price)
-                self._answers += 1
-                self.spent += usage
-                return reply, usage
+                    self._quiet_until, delay = max(self._quiet_until, time.monotonic() + delay), 0
+            await wait(delay, time.monotonic() - began)
 
     async def _try(self, request: Request) -> Reply:
         seconds = self.provider.config.timeout
@@ -93,11 +110,17 @@ class Upstream:
         """`alone` says that no other call was answered while this one was being tried."""
         if tries > 1:
             error.args = (f"{error} (after {tries} tries)",)
-        self._refusals += error.fault == "refused"
+        if error.fault == "context":
+            if not (self._answers or self._warned):
+                log.warning("A prompt did not fit the model's context, so its episode ends there: %s", error)
+            self._warned = True
+            return
+        self._failures[error.fault] += 1
+        hopeless = self._failures["refused"] >= COLD_TRIES or self._failures.total() >= COLD_FAILURES
         if (
             error.fault == "account"
             or (error.fault == "unreachable" and alone)
-            or (error.fault == "refused" and not self._answers and self._refusals >= COLD_TRIES)
+            or (hopeless and not self._answers and not self._first_wave)
             or (error.fault == "rate_limit" and (error.retry_after or 0) > LONGEST_RETRY_AFTER)
         ):
             self.broken = self.broken or str(error)

@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from rollcage.config.backends import Backends, parse
 from rollcage.config.sources import leaves, override
 from rollcage.errors import UsageError
 from rollcage.plugins import hooks
@@ -80,10 +81,14 @@ def resumed_tables(run: Run, changes: Mapping[str, Any]) -> Json:
 
 
 def refuse_changes(run: Run, plan: Plan) -> None:
-    before, after = dict(leaves(run.manifest.config)), dict(leaves(plan.resolved()))
-    for key, value in before.items():
-        if after.get(key, value) != value and not _adjustable(key) and key != "run.output":
-            raise UsageError(f"{run.path} was run with {key} = {value!r}, which cannot change to {after[key]!r}.")
+    stored = parse(run.manifest.config)  # resolved anew, since a later release may have more keys
+    before, after = dict(leaves(Backends.of(stored).resolved(stored))), dict(leaves(plan.resolved()))
+    for key in before | after:
+        new_parameter = key.startswith("taskset.") and key not in before and key.count(".") == 1
+        if before.get(key) != after.get(key) and not (_adjustable(key) or new_parameter or key == "run.output"):
+            raise UsageError(
+                f"{run.path} was run with {key} = {before.get(key)!r}, which cannot change to {after.get(key)!r}."
+            )
 
 
 def _adjustable(key: str) -> bool:

@@ -31,6 +31,8 @@ class Plan:
         reward = config.reward or (Choice(type=default) if default else None)
         self.config = config.model_copy(update={"taskset": table, "reward": reward})
         self.worker = Worker(self.config)
+        self.gone: set[str] = set()
+        """The keys of a resumed run's tasks that the taskset no longer has."""
         self.size = config.run.tasks
         """How many tasks there will be, as far as that is known before the last is drawn."""
 
@@ -56,7 +58,7 @@ class Plan:
             raise UsageError(f"a taskset must be a plain function that yields tasks, and this gave {tasks!r:.80}.")
         settings = self.config.run
         chosen: Iterable[Keyed] = map(
-            self._admit, select(tasks, limit=settings.tasks, seed=settings.shuffle, known=known)
+            self._admit, select(tasks, limit=settings.tasks, seed=settings.shuffle, known=known, gone=self.gone)
         )
         if isinstance(tasks, Sized):
             chosen = list(chosen)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import os
 import resource
 import time
@@ -22,6 +23,8 @@ from rollcage.store.folder import Manifest, Run
 from rollcage.store.log import Writer
 
 log = logging.getLogger(__name__)
+
+SAVE_SECONDS = 10
 
 
 @dataclass
@@ -90,6 +93,7 @@ class Runner:
 
     def _recall(self, run: Run) -> Manifest:
         destination.refuse_changes(run, self.plan)
+        run.manifest.dropped = []  # they may be back
         self.plan.worker.upstream.spent = run.usage
         for outcome in run.outcomes():
             scored = outcome.status == "scored"
@@ -100,29 +104,39 @@ class Runner:
 
     async def _play_all(self, feed: Feed, writer: Writer, manifest: Manifest, folder: Path) -> None:
         _raise_open_files_limit()
-        manifest.planned, manifest.stopped = self._count(feed), None
+        self._update(manifest, feed)
         try:
             manifest.save(folder)
         except OSError as error:
             raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
-        self.folder, began = folder, time.monotonic()
-        seconds = self.plan.config.budget.seconds
+        self.folder, origin = folder, time.monotonic() - manifest.seconds
+        budget = self.plan.config.budget.seconds or math.inf
         self._dispatcher = asyncio.create_task(self._dispatch(feed, writer))
+
+        def save() -> None:
+            manifest.seconds = time.monotonic() - origin
+            self._update(manifest, feed)
+            with contextlib.suppress(OSError):  # the disk is full, and the first version is enough to resume
+                manifest.save(folder)
+
         try:
-            left = None if seconds is None else seconds - manifest.seconds
-            if (left is not None and left <= 0) or not (await asyncio.wait([self._dispatcher], timeout=left))[0]:
+            while (left := budget - manifest.seconds) > 0:
+                if (await asyncio.wait([self._dispatcher], timeout=min(left, SAVE_SECONDS)))[0]:
+                    break
+                save()  # so that time which a kill cuts short still counts
+            else:
                 self.stop(_over_budget("seconds"))
         except asyncio.CancelledError:
             self.stop("interrupted")
             raise
         finally:
             await asyncio.wait([self._dispatcher, *self._playing])
-            manifest.planned, manifest.stopped = self._count(feed), self.stopped
-            manifest.seconds += time.monotonic() - began
-            with contextlib.suppress(OSError):  # the disk is full, and the first version is enough to resume
-                manifest.save(folder)
+            save()
         if not self._dispatcher.cancelled():
             self._dispatcher.result()
+
+    def _update(self, manifest: Manifest, feed: Feed) -> None:
+        manifest.planned, manifest.stopped, manifest.dropped = self._count(feed), self.stopped, sorted(self.plan.gone)
 
     def _count(self, feed: Feed) -> int | None:
         tasks = feed.drawn if feed.ended else self.plan.size

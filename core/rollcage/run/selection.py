@@ -20,14 +20,21 @@ class Keyed(NamedTuple):
     task: Task
 
 
-def select(tasks: Iterable[Task], *, limit: int | None, seed: int | None, known: Set[str]) -> Iterator[Keyed]:
-    """`known` are the keys that the run already has. They keep their places within the limit."""
+def select(
+    tasks: Iterable[Task], *, limit: int | None, seed: int | None, known: Set[str], gone: set[str]
+) -> Iterator[Keyed]:
+    """`known` are the keys that the run already has. They keep their places within the limit.
+
+    Those that the taskset no longer yields are put in `gone`, by the time that the last task is drawn.
+    """
     stream = _keyed(tasks)
     if isinstance(tasks, Sized):
-        stream = iter(list(stream))  # all are at hand, so a repeated id is refused before any is played
+        items = list(stream)  # all are at hand, so a repeated id is refused before any is played
+        gone |= set(known).difference(item.key for item in items)
+        stream, known = iter(items), known - gone
     if seed is not None:
         stream = _shuffled(stream, seed, len(tasks) if isinstance(tasks, Sized) else SHUFFLE_BLOCK)
-    return _limited(stream, limit, known)
+    return _limited(stream, limit, known, gone)
 
 
 def _keyed(tasks: Iterable[Task]) -> Iterator[Keyed]:
@@ -58,17 +65,19 @@ def _shuffled(stream: Iterator[Keyed], seed: int, block: int) -> Iterator[Keyed]
         yield from items
 
 
-def _limited(stream: Iterator[Keyed], limit: int | None, known: Set[str]) -> Iterator[Keyed]:
+def _limited(stream: Iterator[Keyed], limit: int | None, known: Set[str], gone: set[str]) -> Iterator[Keyed]:
     room = float("inf") if limit is None else limit - len(known)
-    unseen, passed = len(known), 0
+    unseen, passed = set(known), 0
     while (room > 0 or unseen) and passed < PATIENCE and (item := next(stream, None)):
-        if item.key in known:
-            unseen, passed = unseen - 1, 0
+        if item.key in unseen:
+            unseen.remove(item.key)
+            passed = 0
         elif room > 0:
             room -= 1
         else:
             passed += 1
             continue
         yield item
-    if unseen:
-        log.warning("%d of the run's tasks are no longer in the taskset. Their episodes stay as they are.", unseen)
+    gone |= unseen
+    if gone:
+        log.warning("%d of the run's tasks are no longer in the taskset, so their episodes no longer count.", len(gone))

@@ -1,21 +1,25 @@
 """From what the user typed to a taskset: a .py file, an installed name, or a path that a taskset claims."""
 
 import ast
+import contextlib
 import hashlib
 import importlib.util
 import logging
 import sys
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+import pydantic_core
 
 from rollcage.config.validation import Typed, fields_of, validate
 from rollcage.contracts import Settings
 from rollcage.errors import UsageError, foreign_traceback, nearest
 from rollcage.plugins import catalog
 from rollcage.plugins.registry import Entry, installed
-from rollcage.records import Json
+from rollcage.records import Json, dumps, loads
 from rollcage.tasks.taskset import Taskset
 from rollcage.tools.signature import arguments_of, parameters_model
 
@@ -39,14 +43,27 @@ class Source:
         except Exception as error:
             raise UsageError(f"{self.origin}: its parameters cannot serve as a config: {error}") from None
         given = {key: value for key, value in table.items() if key != "id"}
+        if "id" in fields_of(model):
+            raise UsageError(f"{self.origin} has a parameter named id, which is the key that names it. Rename that.")
         first = next(iter(fields_of(model)), "")
         if self.argument is not None:
             if not first:
                 raise UsageError(f"{self.origin} has no parameter to take {self.argument!r}.")
             given[first] = Typed(self.argument)
         settings = validate(model, given, "taskset", also=["id"])
-        stored = settings.model_dump(mode="json", by_alias=True, warnings=False)
-        return arguments_of(settings), {"id": self.id, **stored}
+        arguments = arguments_of(settings)
+        return arguments, {**dict(_storable(arguments, given)), "id": self.id}
+
+
+def _storable(arguments: Json, given: Container[str]) -> Iterator[tuple[str, Any]]:
+    """A default that JSON would change is left out, and so applies again when the run is resumed."""
+    for name, value in arguments.items():
+        if name in given and hasattr(value, "get_secret_value"):
+            raise UsageError(f"taskset.{name} is a secret, and the config is stored. Read it from a variable instead.")
+        with contextlib.suppress(ValueError):
+            plain = pydantic_core.to_jsonable_python(value)
+            if name in given or (type(plain) is type(value) and loads(dumps(plain)) == value):
+                yield name, sorted(plain, key=repr) if isinstance(value, set | frozenset) else plain
 
 
 def locate(name: str) -> Source:

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rollcage.errors import UsageError
 from rollcage.records import Episode, Json, Outcome, Usage, dumps, loads
@@ -35,6 +35,8 @@ class Manifest(BaseModel):
     """The working directory, which relative paths in the config start from."""
     planned: int | None = None
     """How many episodes make the run whole, where that is known."""
+    dropped: list[str] = Field(default_factory=list)
+    """Keys of tasks that had left the taskset when the run was resumed. Their episodes do not count."""
     seconds: float = 0
     stopped: str | None = None
     """Why the latest attempt ended early."""
@@ -89,9 +91,10 @@ class Run:
     @cached_property
     def _index(self) -> _Index:
         latest: dict[str, int] = {}
-        usage = Usage()
+        usage, dropped = Usage(), set(self.manifest.dropped)
         for number, outcome in self._records(Outcome):
-            latest[f"{outcome.rollout} {outcome.task_key}"] = number
+            if outcome.task_key not in dropped:
+                latest[f"{outcome.rollout} {outcome.task_key}"] = number
             usage += outcome.usage
         return _Index(set(latest.values()), usage)
 

@@ -159,9 +159,10 @@ def _render(step: Step, call: Call, dialect: Dialect) -> Raw:
         case Raw():
             return step
         case Fault(status, message, retry_after, in_band):
-            error, event = dialect.write_error(status, message)
+            error, ending = dialect.write_error(status, message)
             if in_band and streamed:
-                return Raw(_render(Cut("Half of an answer"), call, dialect).body + event.encode(), "text/event-stream")
+                half = _render(Cut("Half of an answer"), call, dialect).body
+                return Raw(half + b"".join(event.encode() for event in ending), "text/event-stream")
             headers = {} if retry_after is None else {"Retry-After": f"{retry_after:g}"}
             return Raw(dumps(error), status=200 if in_band else status, headers=headers)
     cut = isinstance(step, Cut)

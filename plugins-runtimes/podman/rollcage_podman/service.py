@@ -62,8 +62,7 @@ class Service:
         keeper, self._keeper = self._keeper, None
         if keeper is None:
             return ""
-        assert keeper.process.stdin
-        keeper.process.stdin.close()
+        keeper.end_input()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(keeper.process.wait(), _STOPPING)
         words = await keeper.close()

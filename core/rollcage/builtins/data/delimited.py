@@ -2,13 +2,16 @@
 
 import csv
 import io
+import logging
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from rollcage.builtins.data.columns import MAX_ROW_CHARACTERS, Columns, Row, normal
 from rollcage.errors import UsageError
+
+log = logging.getLogger(__name__)
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 100  # lines
@@ -20,34 +23,52 @@ def read_delimited(text: str, path: Path, columns: Columns, separator: str | Non
         separator, text = separator or hint[1], "\n" + text[hint.end() :]
     skipped, separator = _find_header(text, columns, separator or SEPARATORS)
     try:
-        return list(_rows(text, path, skipped, separator, quoted=True))
+        rows = list(_rows(text, path, skipped, separator, quoted=True))
     except UsageError as error:
         if separator != "\t":
             raise
         try:  # much TSV is not quoted at all, and a cell may then begin with a quote of its own
-            return list(_rows(text, path, skipped, separator, quoted=False))
+            rows = list(_rows(text, path, skipped, separator, quoted=False))
         except UsageError:
             raise error from None
+    if separator == "\t" and any("\n" in cell for row in rows for cell in row.cells.values()):
+        widths = {line.count("\t") for line in text.split("\n")[skipped:] if line.strip()}
+        if len(widths) == 1 and widths != {0}:  # each line is a whole row, so two stray quotes have joined some
+            rows = list(_rows(text, path, skipped, separator, quoted=False))
+    above = csv.reader(islice(io.StringIO(text[: 1 << 20]), skipped), delimiter=separator)
+    if rows and sum(len([*filter(None, cells)]) >= max(2, len(rows[0].cells)) for cells in above) > 1:
+        log.warning("%s: line %d was taken for the header, and the rows above it were left out.", path, skipped + 1)
+    return rows
 
 
 def _find_header(text: str, columns: Columns, separators: str) -> tuple[int, str]:
-    """How many lines come before the header, and its separator. It is the first line that names the most roles."""
+    """How many lines come before the header, and its separator. It is the first that names a prompt and more."""
+    lines = list(islice(io.StringIO(text[: 1 << 20]), HEADER_WITHIN))
     best = (False, 0, 0), 0, separators[0]
-    for number, line in enumerate(islice(io.StringIO(text[: 1 << 20]), HEADER_WITHIN)):
+    for number in range(len(lines)):
         for separator in separators:
-            names = [name for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), []) if name]
+            record = csv.reader(lines[number : number + 5], delimiter=separator, skipinitialspace=True)
+            names = [name for name in next(record, []) if name]
             roles = sum(bool(columns.find(role, names)) for role in ("prompt", "answer"))
-            merit = bool(roles) and bool(columns.find("prompt", names)), roles, min(len(names), 2)
+            merit = bool(columns.find("prompt", names)), roles, min(len(names), 2)
             if merit > best[0]:
                 best = merit, number, separator
+        if best[0][0] and best[0][2] > 1:
+            break
     return best[1], best[2]
 
 
 def _rows(text: str, path: Path, skipped: int, separator: str, *, quoted: bool) -> Iterator[Row]:
     lines = io.StringIO(text)
-    header_line = [*islice(lines, skipped + 1), ""][min(skipped, text.count("\n"))]
-    padded = f"{separator} " in header_line or f" {separator}" in header_line  # typed by hand, so spaces mean nothing
-    header = next(csv.reader([header_line], delimiter=separator, skipinitialspace=True), [])
+    for _ in islice(lines, skipped):
+        pass
+    first = lines.readline()
+    padded = f"{separator} " in first or f" {separator}" in first  # typed by hand, so spaces mean nothing
+    heading = csv.reader(chain([first], lines), delimiter=separator, skipinitialspace=True)
+    try:
+        header = next(heading, [])
+    except csv.Error as error:
+        raise UsageError(f"{path}, line {skipped + 1}: {_explain(error)}") from None
     names = _distinct([name.strip() for name in header])
     reader = csv.reader(
         lines,
@@ -58,7 +79,7 @@ def _rows(text: str, path: Path, skipped: int, separator: str, *, quoted: bool) 
     )
     repeated = [normal(name) for name in header]
     while True:
-        place = f"line {skipped + reader.line_num + 2}"
+        place = f"line {skipped + heading.line_num + reader.line_num + 1}"
         try:
             cells = next(reader, None)
         except csv.Error as error:

@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import Field
 
 import rollcage as rc
-from rollcage.builtins.data.columns import MAX_ROW_CHARACTERS, Columns, Row
+from rollcage.builtins.data.choices import labelled, listing, structured
+from rollcage.builtins.data.columns import MAX_ROW_CHARACTERS, Columns, Row, normal
 from rollcage.builtins.dialects.chat import Chat
 from rollcage.errors import UsageError
 from rollcage.records import Json, dumps, loads
@@ -50,13 +51,11 @@ def _question(cells: Json, roles: dict[str, str], where: str, system_prompt: str
             raise UsageError(f"{where}: the {role} ({roles[role]!r}) is empty. Fill it in, or remove the row.")
     try:
         fields: Json = {"prompt": _prompt(given["prompt"])}
-        if isinstance(choices := given.get("choices"), list) and isinstance(fields["prompt"], str):
-            fields["choices"] = [_text(choice) for choice in choices]
-            fields["prompt"] += _listing(fields["choices"])
-        elif "choices" in given:
-            rest[roles["choices"]] = choices
         if (answer := given.get("answer")) is not None:
+            answer = structured(answer) if normal(roles["answer"]) == "answers" else answer
             fields["answer"] = [_text(item) for item in answer] if isinstance(answer, list) else _text(answer)
+        if not _is_blank(structured(given.get("choices"))):
+            _add_choices(fields, labelled(given["choices"]))
         for role, value in (("id", given.get("id")), ("system_prompt", given.get("system_prompt") or system_prompt)):
             if not _is_blank(value):
                 fields[role] = _text(value).strip() if role == "id" else _text(value)
@@ -84,8 +83,11 @@ def _prompt(value: Any) -> str | list[rc.Message]:
     return list(Chat().read_request({"messages": value}).messages)
 
 
-def _listing(choices: list[str]) -> str:
-    if len(choices) > len(string.ascii_uppercase):
-        raise TypeError("there are more choices than letters")
-    lines = [f"{letter}. {choice}" for letter, choice in zip(string.ascii_uppercase, choices, strict=False)]
-    return "\n".join(["", "", *lines, "", "Answer with the letter of the right choice."])
+def _add_choices(fields: Json, choices: Json) -> None:
+    fields["choices"] = [_text(choice) for choice in choices.values()]
+    if isinstance(answer := fields.get("answer"), str):  # the model is shown letters, whatever the labels were
+        fields["answer"] = dict(zip(choices, string.ascii_uppercase, strict=False)).get(answer, answer)
+    if isinstance(prompt := fields["prompt"], str):
+        fields["prompt"] += listing(fields["choices"])
+    else:
+        prompt[-1] = rc.Message(role=prompt[-1].role, content=[*prompt[-1].content, listing(fields["choices"])])

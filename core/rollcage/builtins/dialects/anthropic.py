@@ -131,10 +131,10 @@ class Anthropic(Dialect):
     def write_events(self, body: Json) -> Iterator[Event]:
         return anthropic_stream.events(body)
 
-    def write_error(self, status: int, message: str) -> tuple[Json, Event]:
+    def write_error(self, status: int, message: str) -> tuple[Json, list[Event]]:
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
         body = {"type": "error", "error": {"type": kind, "message": message}}
-        return body, Event("error", dumps(body).decode())
+        return body, [Event("error", dumps(body).decode())]
 
 
 def _write_body(request: Request, model: str) -> Json:

@@ -118,9 +118,9 @@ class Chat(Dialect):
     def write_events(self, body: Json) -> Iterator[Event]:
         return chat_stream.events(body)
 
-    def write_error(self, status: int, message: str) -> tuple[Json, Event]:
+    def write_error(self, status: int, message: str) -> tuple[Json, list[Event]]:
         body = openai_error(status, message)
-        return body, Event("", dumps(body).decode())
+        return body, [Event("", dumps(body).decode())]
 
 
 def _write_body(request: Request, model: str) -> Json:

@@ -8,7 +8,6 @@ from typing import Any
 from rollcage.builtins.dialects import responses_stream
 from rollcage.builtins.dialects.fields import (
     count,
-    event,
     keep,
     kept,
     merged,
@@ -136,14 +135,14 @@ class Responses(Dialect):
     def write_events(self, body: Json) -> Iterator[Event]:
         return responses_stream.events(body)
 
-    def write_error(self, status: int, message: str) -> tuple[Json, Event]:
+    def write_error(self, status: int, message: str) -> tuple[Json, list[Event]]:
         body = openai_error(status, message)
         code = body["error"]["code"]
         if code.isdigit():
             code = "server_error" if status >= 500 else "rate_limit_exceeded" if status == 429 else "invalid_prompt"
         response = self.write_reply(Reply(Message(role="assistant")), Request([]))
         response |= {"status": "failed", "error": {"code": code, "message": message}}
-        return body, event("response.failed", response=response, sequence_number=0)
+        return body, list(self.write_events(response))
 
 
 def _write_body(request: Request, model: str) -> Json:

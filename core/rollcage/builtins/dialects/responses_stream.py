@@ -33,7 +33,7 @@ def events(body: Json) -> Iterator[Event]:
 
 
 def _steps(body: Json) -> Iterator[tuple[str, Json]]:
-    yield "created", {"response": body | {"status": "in_progress", "output": [], "usage": None}}
+    yield "created", {"response": body | {"status": "in_progress", "output": [], "usage": None, "error": None}}
     for index, item in enumerate(body["output"]):
         place = {"item_id": item.get("id"), "output_index": index}
         blanks: dict[str, Json] = {"message": {"content": []}, "function_call": {"arguments": ""}}

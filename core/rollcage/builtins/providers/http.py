@@ -14,7 +14,7 @@ from yarl import URL
 import rollcage as rc
 from rollcage.builtins.providers import faults, sse
 from rollcage.builtins.providers.prices import price_list
-from rollcage.builtins.providers.settings import VARIABLE, HttpSettings
+from rollcage.builtins.providers.settings import SENSITIVE, VARIABLE, HttpSettings
 from rollcage.contracts import Assembler, Dialect, Event, Provider
 from rollcage.errors import ProviderError, UsageError, describe
 from rollcage.records import Json, Message, Native, Reply, Request, Usage, dumps, loads
@@ -66,11 +66,15 @@ class HttpProvider(Provider):
         return [name for name in (self.config.api_key_env, *named) if name]
 
     def secrets(self) -> list[str]:
-        return [os.environ.get(name, "").strip() for name in self._variables()]
+        """A header may also carry a project's name, and striking that out would alter tasks and replies."""
+        names = [self.config.api_key_env or ""]
+        for header, value in self.config.headers.items():
+            names += [name for name in VARIABLE.findall(value) if SENSITIVE.search(header) or SENSITIVE.search(name)]
+        return [os.environ.get(name, "").strip() for name in names if name]
 
     def check(self) -> None:
-        for name, value in zip(self._variables(), self.secrets(), strict=True):
-            if not value:
+        for name in self._variables():
+            if not (value := os.environ.get(name, "").strip()):
                 raise UsageError(
                     f"{name} is not set, and {self.config.name} needs it. Export it, or see --api-key-env."
                 )

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 from rollcage.contracts import ModelSettings
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
-_SENSITIVE = re.compile(r"key|token|secret|auth|password|cookie|^sig", re.IGNORECASE)
+SENSITIVE = re.compile(r"key|token|secret|auth|password|cookie|^sig", re.IGNORECASE)
 
 
 class HttpSettings(ModelSettings):
@@ -27,7 +27,7 @@ class HttpSettings(ModelSettings):
         parts = urlsplit(url.strip())
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise ValueError("should be an address such as http://localhost:8000/v1.")
-        if parts.username or parts.password or any(_SENSITIVE.search(name) for name, _ in parse_qsl(parts.query)):
+        if parts.username or parts.password or any(SENSITIVE.search(name) for name, _ in parse_qsl(parts.query)):
             raise ValueError("must hold no credentials. Put the key in a variable, and name that with --api-key-env.")
         return url.strip()
 
@@ -42,6 +42,6 @@ class HttpSettings(ModelSettings):
     @classmethod
     def _no_literal_secrets(cls, headers: dict[str, str]) -> dict[str, str]:
         for name, value in headers.items():
-            if _SENSITIVE.search(name) and not VARIABLE.search(value):
+            if SENSITIVE.search(name) and not VARIABLE.search(value):
                 raise ValueError(f"{name} must take its secret from a variable, written as ${{NAME}}.")
         return headers

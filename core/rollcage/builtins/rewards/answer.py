@@ -23,17 +23,17 @@ class AnswerReward(Reward):
         """Raise `UsageError` if no reply could match it."""
 
     def admit(self, task: rc.Task) -> None:
-        if not (answers := _answers(task)) or not all(answers):
+        if not (given := answers(task)) or not all(given):
             raise UsageError("it has no `answer` for the reward to compare with.")
-        for answer in answers:
+        for answer in given:
             self.check_answer(answer, task)
 
     async def score(self, task: rc.Task, trace: rc.Trace) -> float:
         reply = answer_proper(trace.last_reply)
-        return any(self.matches(reply, answer, task) for answer in _answers(task))
+        return any(self.matches(reply, answer, task) for answer in answers(task))
 
 
-def _answers(task: rc.Task) -> list[str]:
+def answers(task: rc.Task) -> list[str]:
     given = getattr(task, "answer", None)
     listed = given if isinstance(given, list | tuple | set | frozenset) else [] if given is None else [given]
     return [tidy(str(answer)) for answer in listed]

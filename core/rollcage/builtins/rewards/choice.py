@@ -16,7 +16,9 @@ _ALTERNATIVE = re.compile(
     r"[)\]*.]{0,3}\s{0,3}(?:,|/|&|or\b|and\b)[\s(*]{0,4}(?:or |and )?[A-Z](?![\w'\u2019])(?! [a-z])"
 )
 _LABEL = re.compile(r"^[ \t(*\[]{0,8}([A-Z])[).:\]]", re.MULTILINE)
-_WORD = re.compile(r"\b(?:I|(?<![a-z,] )A) (?!is\b|or\b|and\b)(?=[a-z])")  # the pronoun, and the article
+_WORD = re.compile(r"\b(?:I|(?<![a-z,] )A) (?!(?:is|or|and|because|since|as|which)\b)(?=[a-z])")  # pronoun, article
+_ENDING = re.compile(r"answer(?: is| would be)?[\s:=*]{1,8}([^\n]{1,200}?)[\s.*]{0,8}\Z", re.IGNORECASE)
+_DENIED = re.compile(r"(?i:\bnot|n't|\bexcept)(?i: be| option| choice)? [(*]{0,3}[A-Z](?![\w'\u2019-])")
 
 
 class Choice(AnswerReward):
@@ -27,16 +29,21 @@ class Choice(AnswerReward):
             raise UsageError(f"the answer {answer!r:.80} is neither a choice's letter nor its text.")
 
     def matches(self, reply: str, answer: str, task: rc.Task) -> bool:
-        return (picked(reply) or _by_text(reply.rstrip("."), task)) == _letter_of(answer, task)
+        return picked(reply, task) == _letter_of(answer, task)
 
 
-def picked(reply: str) -> str | None:
+def picked(reply: str, task: rc.Task) -> str | None:
     if len(reply) > 2 * _EDGE:
         reply = f"{reply[:_EDGE]}\n{reply[-_EDGE:]}"
     reply = boxed(reply) or reply
-    if len(reply) <= 40 and (alone := _ALONE.fullmatch(reply)):
-        return alone[1].upper()
-    reply = _WORD.sub("", reply)
+    ending = _ENDING.search(reply, max(0, reply.lower().rfind("answer")))
+    for whole in (reply, reply.rstrip("."), *(ending.groups() if ending else ())):
+        if letter := _letter_of(whole, task):
+            return letter
+    for choice in _choices(task):  # the C of "vitamin C" picks nothing
+        if re.search(r"\w\W+[a-z]\b|\b[a-z]\W+\w", choice):
+            reply = re.sub(re.escape(choice), "it", reply, flags=re.IGNORECASE)
+    reply = _DENIED.sub("", _WORD.sub("", reply))
     if stated := list(_STATED.finditer(reply)):
         return None if _ALTERNATIVE.match(reply, stated[-1].end()) else stated[-1][1]
     labels = set(_LABEL.findall(reply))
@@ -55,7 +62,7 @@ def _by_text(text: str, task: rc.Task) -> str | None:
 
 
 def _letter_of(answer: str, task: rc.Task) -> str | None:
-    alone = _ALONE.fullmatch(answer[:40])
+    alone = len(answer) <= 40 and _ALONE.fullmatch(answer)
     if alone and alone[1].upper() in string.ascii_uppercase[: len(_choices(task)) or None]:
         return alone[1].upper()
     return _by_text(answer, task)

@@ -1,13 +1,17 @@
 """`exact`, `contains` and `regex`."""
 
+import asyncio
 import re
+from collections.abc import Iterator
 
 from pydantic import field_validator
 
 import rollcage as rc
-from rollcage.builtins.rewards.answer import AnswerReward, answer_proper
+from rollcage.builtins.rewards.answer import AnswerReward, answer_proper, answers
 from rollcage.contracts import Settings
-from rollcage.errors import UsageError
+from rollcage.errors import RewardError, UsageError
+
+REGEX_SECONDS = 10.0
 
 
 class Exact(AnswerReward):
@@ -59,21 +63,30 @@ class Regex(AnswerReward):
 
     def check_answer(self, answer: str, task: rc.Task) -> None:
         try:
-            self._compile(self.config.pattern or answer)
+            re.compile(self.config.pattern or answer)
         except re.error as error:
             raise UsageError(f"the answer {answer!r:.80} is not a regular expression: {error}") from None
 
     async def score(self, task: rc.Task, trace: rc.Trace) -> float:
+        try:  # a pattern can take ages on some replies, and `re` could be neither timed out nor kept off the loop
+            return await asyncio.to_thread(self._verdict, answer_proper(trace.last_reply), task)
+        except TimeoutError:
+            raise RewardError(f"the pattern took more than {REGEX_SECONDS:g} s on this reply. Simplify it.") from None
+
+    def _verdict(self, reply: str, task: rc.Task) -> bool:
         if self.config.pattern and getattr(task, "answer", None) is None:
-            return self._compile(self.config.pattern).search(answer_proper(trace.last_reply)) is not None
-        return await super().score(task, trace)
+            return next(self._find(self.config.pattern, reply), None) is not None
+        return any(self.matches(reply, answer, task) for answer in answers(task))
 
     def matches(self, reply: str, answer: str, task: rc.Task) -> bool:
         if not self.config.pattern:
-            return self._compile(answer).search(reply) is not None
-        found = [match[match.lastindex or 0].strip() for match in self._compile(self.config.pattern).finditer(reply)]
+            return next(self._find(answer, reply), None) is not None
+        found = [match[match.lastindex or 0].strip() for match in self._find(self.config.pattern, reply)]
         fold = str.casefold if self.config.ignore_case else str
         return bool(found) and fold(found[-1]) == fold(answer)
 
-    def _compile(self, pattern: str) -> re.Pattern[str]:
-        return re.compile(pattern, re.IGNORECASE if self.config.ignore_case else 0)
+    def _find(self, pattern: str, reply: str) -> Iterator[re.Match[str]]:
+        import regex
+
+        flags = regex.IGNORECASE if self.config.ignore_case else 0
+        yield from regex.finditer(pattern, reply, flags, concurrent=True, timeout=REGEX_SECONDS)

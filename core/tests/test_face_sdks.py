@@ -1,0 +1,213 @@
+"""The official SDKs as clients of the gateway, on every pair of dialects."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+
+import pytest
+
+import rollcage as rc
+from rollcage.gateway import http
+from rollcage.records import Message, Reasoning, Reply, Text, ToolCall, Usage
+from rollcage.testing import Fault, Raw
+
+pytestmark = pytest.mark.confined
+
+DIALECTS = ["chat", "responses", "anthropic"]
+PICTURE = rc.Image.of(b"\x89PNG not really")
+SCHEMA = {"type": "object", "properties": {"at": {"type": "string"}}}
+CALLS = [ToolCall(id=f"call_{at}", name="look", arguments=json.dumps({"at": at * 40})) for at in "ab"]
+BUSY = Reply(
+    Message(role="assistant", content=[Reasoning(text="Two things."), Text(text="One moment, 世界."), *CALLS]),
+    "tool_calls",
+    Usage(input_tokens=100, output_tokens=20, cache_read_tokens=60),
+)
+EXCEPTIONS = {
+    400: ("BadRequestError", "invalid_request_error"),
+    401: ("AuthenticationError", "authentication_error"),
+    403: ("PermissionDeniedError", "permission_error"),
+    404: ("NotFoundError", "not_found_error"),
+    413: ("APIStatusError", "request_too_large"),
+    422: ("UnprocessableEntityError", "invalid_request_error"),
+    429: ("RateLimitError", "rate_limit_error"),
+    503: ("APIStatusError", "api_error"),
+    529: ("APIStatusError", "overloaded_error"),
+}
+
+
+class Chat:
+    def __init__(self, url, **options):
+        import openai
+
+        self.sdk, self.client = openai, openai.AsyncOpenAI(base_url=f"{url}/v1", **options)
+        self.history = self.opening()
+
+    def opening(self):
+        image = {"type": "image_url", "image_url": {"url": PICTURE.url}}
+        return [{"role": "system", "content": "S"}, {"role": "user", "content": [{"type": "text", "text": "U"}, image]}]
+
+    async def ask(self, stream):
+        """Returns the text, each call's argument and the output tokens, and answers the calls."""
+        tools = [{"type": "function", "function": {"name": "look", "parameters": SCHEMA}}]
+        asked = {"model": "any", "messages": self.history, "tools": tools, "temperature": 1}
+        if stream:
+            from openai.lib.streaming.chat import ChatCompletionStreamState
+
+            state = ChatCompletionStreamState()
+            async with await self.client.chat.completions.create(**asked, stream=True) as chunks:
+                async for chunk in chunks:
+                    state.handle_chunk(chunk)
+            reply = state.get_final_completion()
+        else:
+            reply = await self.client.chat.completions.create(**asked)
+        message = reply.choices[0].message
+        calls = message.tool_calls or []
+        self.history += [message.model_dump(exclude_none=True, warnings=False)]
+        self.history += [{"role": "tool", "tool_call_id": call.id, "content": "seen"} for call in calls]
+        return message.content, [json.loads(c.function.arguments) for c in calls], reply.usage.completion_tokens
+
+
+class Responses(Chat):
+    def opening(self):
+        image = {"type": "input_image", "image_url": PICTURE.url, "detail": "auto"}
+        return [{"role": "user", "content": [{"type": "input_text", "text": "U"}, image]}]
+
+    async def ask(self, stream):
+        tools = [{"type": "function", "name": "look", "parameters": SCHEMA}]
+        asked = {"model": "any", "instructions": "S", "input": self.history, "tools": tools, "temperature": 1}
+        if stream:
+            async with self.client.responses.stream(**asked) as events:
+                reply = [event async for event in events][-1].response
+            if reply.status == "failed":
+                raise RuntimeError(reply.error.code, reply.error.message)
+        else:
+            reply = await self.client.responses.create(**asked)
+        calls = [item for item in reply.output if item.type == "function_call"]
+        self.history += [item.model_dump(exclude_none=True, warnings=False) for item in reply.output]
+        self.history += [{"type": "function_call_output", "call_id": call.call_id, "output": "seen"} for call in calls]
+        return reply.output_text, [json.loads(call.arguments) for call in calls], reply.usage.output_tokens
+
+
+class Anthropic:
+    def __init__(self, url, **options):
+        import anthropic
+
+        self.sdk, self.client = anthropic, anthropic.AsyncAnthropic(base_url=url, **options)
+        source = {"type": "base64", "media_type": "image/png", "data": PICTURE.url.partition(",")[2]}
+        self.history = [
+            {"role": "user", "content": [{"type": "text", "text": "U"}, {"type": "image", "source": source}]}
+        ]
+
+    async def ask(self, stream):
+        tools = [{"name": "look", "input_schema": SCHEMA}]
+        asked = {"model": "any", "system": "S", "messages": self.history, "tools": tools, "max_tokens": 50}
+        if stream:
+            async with self.client.messages.stream(**asked) as events:
+                reply = await events.get_final_message()
+        else:
+            reply = await self.client.messages.create(**asked)
+        calls = [block for block in reply.content if block.type == "tool_use"]
+        results = [{"type": "tool_result", "tool_use_id": call.id, "content": "seen"} for call in calls]
+        self.history += [{"role": "assistant", "content": reply.content}, {"role": "user", "content": results}]
+        text = "".join(block.text for block in reply.content if block.type == "text")
+        return text, [call.input for call in calls], reply.usage.output_tokens
+
+
+@asynccontextmanager
+async def connected(dialect, door, **options):
+    kind = {"chat": Chat, "responses": Responses, "anthropic": Anthropic}[dialect]
+    agent = kind(door.url, **{"api_key": door.token, "max_retries": 0} | options)
+    async with agent.client:
+        yield agent
+
+
+def pairs(test):
+    for name, values in {"stream": [False, True], "provider": DIALECTS, "client": DIALECTS}.items():
+        test = pytest.mark.parametrize(name, values)(test)
+    return test
+
+
+@pairs
+async def test_two_turns_with_tools_images_and_reasoning(gateway, client, provider, stream):
+    async with (
+        gateway([BUSY, "done"], provider, stream, sampling={"temperature": 0.25}) as door,
+        connected(client, door) as agent,
+    ):
+        assert await agent.ask(stream) == (BUSY.message.text, [{"at": "a" * 40}, {"at": "b" * 40}], 20)
+        assert await agent.ask(stream) == ("done", [], 5)
+    sent = door.calls[1]
+    system, user, assistant, *results = sent.messages
+    assert (sent.body["model"], sent.request.sampling.temperature) == ("real", 0.25)
+    assert (system.text, user.text, user.content[1].url) == ("S", "U", PICTURE.url)
+    assert (assistant.reasoning, assistant.text) == ("Two things.", BUSY.message.text)
+    assert [(result.tool_call_id, result.text) for result in results] == [("call_a", "seen"), ("call_b", "seen")]
+    assert sent.request.tools[0].parameters == SCHEMA
+    assert (len(door.trace.turns), len(door.trace.branches()), door.trace.usage.cache_read_tokens) == (2, 1, 60)
+
+
+@pairs
+async def test_each_error_raises_its_exception(gateway, client, provider, stream):
+    def refuse(call):
+        body = rc.find("dialect", provider)().write_error(status, "the provider's words")[0]
+        return Raw(json.dumps(body).encode(), status=status, headers={"request-id": "req_1", "Retry-After": "0"})
+
+    async with gateway(refuse, provider, stream) as door, connected(client, door) as agent:
+        for status, (exception, kind) in sorted(EXCEPTIONS.items(), key=lambda item: item[0] == 401):
+            with pytest.raises(getattr(agent.sdk, exception), match="the provider's words") as caught:
+                await agent.ask(stream)
+            assert (caught.value.status_code, caught.value.request_id) == (status, "req_1")
+            assert client != "anthropic" or caught.value.body["error"]["type"] == kind
+            door.rollout._upstream._failures.clear()  # or a model that never answers would be given up
+    assert not door.trace.turns
+
+
+@pytest.mark.parametrize("provider", DIALECTS)
+@pytest.mark.parametrize("client", DIALECTS)
+async def test_a_slow_turn_is_kept_alive_and_then_fails_in_band(gateway, monkeypatch, client, provider):
+    async def slowly(call):
+        await asyncio.sleep(0.1)
+        return steps.pop(0)
+
+    monkeypatch.setattr(http, "KEEP_ALIVE_SECONDS", 0.01)
+    steps = ["done", Fault(529, "the provider's words")]
+    async with gateway(slowly, provider) as door, connected(client, door) as agent:
+        assert (await agent.ask(stream=True))[0] == "done"
+        with pytest.raises((agent.sdk.APIError, RuntimeError), match="the provider's words") as caught:
+            await agent.ask(stream=True)
+    assert getattr(caught.value, "status_code", 200) in (200, 529)
+    assert {"chat": "server_error", "responses": "server_error", "anthropic": "overloaded_error"}[client] in str(
+        getattr(caught.value, "body", caught.value)
+    )
+
+
+@pytest.mark.parametrize("client", DIALECTS)
+async def test_a_wrong_token(gateway, client):
+    async with gateway("done", "chat") as door, connected(client, door, api_key="wrong") as agent:
+        with pytest.raises(agent.sdk.AuthenticationError):
+            await agent.ask(stream=False)
+    assert not door.calls
+
+
+@pytest.mark.parametrize("client", DIALECTS)
+async def test_a_retry_after_a_lost_reply_gets_that_reply(gateway, monkeypatch, client):
+    async def lost_once(call, request, dialect, connection, **options):
+        response = await answer(call, request, dialect, connection, **options)
+        if not lost:
+            lost.append(connection.transport.abort())
+        return response
+
+    answer, lost, samples = http._answer, [], iter(["first", "second"])
+    monkeypatch.setattr(http, "_answer", lost_once)
+    async with gateway(lambda call: next(samples), "chat") as door, connected(client, door, max_retries=1) as agent:
+        assert (await agent.ask(stream=False))[0] == "first"
+    assert (len(lost), len(door.calls), len(door.trace.turns)) == (1, 1, 1)
+
+
+async def test_the_side_routes(gateway):
+    async with gateway("done", "chat") as door, connected("chat", door) as one, connected("anthropic", door) as two:
+        assert [model.id async for model in one.client.models.list()] == ["real"]
+        counted = await two.client.messages.count_tokens(
+            model="any", messages=[{"role": "user", "content": "a " * 200}]
+        )
+        assert 50 < counted.input_tokens < 400
+    assert not door.calls
