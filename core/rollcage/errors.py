@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import ClassVar, Literal
 
-ErrorKind = Literal["provider", "harness", "sandbox", "tool", "setup", "reward", "env"]
+ErrorKind = Literal["provider", "harness", "sandbox", "tool", "setup", "reward", "env", "executor"]
 Fault = Literal["request", "context", "rate_limit", "server", "unreachable", "refused", "account"]
 
 
@@ -23,19 +23,18 @@ class RolloutError(RollcageError):
 
     kind: ClassVar[ErrorKind]
 
+    def __init__(self, message: str, *, fatal: bool = False) -> None:
+        """With `fatal`, no later episode could succeed either, as with a bad key or no credit, so the run stops."""
+        super().__init__(message)
+        self.fatal = fatal
+
 
 class HarnessError(RolloutError):
     kind = "harness"
 
 
 class SandboxError(RolloutError):
-    """With `fatal`, no later sandbox could be made either, as with a bad key or no credit, so the run stops."""
-
     kind = "sandbox"
-
-    def __init__(self, message: str, *, fatal: bool = False) -> None:
-        super().__init__(message)
-        self.fatal = fatal
 
 
 class ToolServerError(RolloutError):
@@ -54,6 +53,12 @@ class RewardError(RolloutError):
 
 class EnvError(RolloutError):
     kind = "env"
+
+
+class ExecutorError(RolloutError):
+    """The worker or server that held the episode was lost."""
+
+    kind = "executor"
 
 
 class ProviderError(RolloutError):

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rollcage.cli import live
+from rollcage.cli.options import add_adjustments, add_options, tables_of, values_of
 from rollcage.cli.summary import present
 from rollcage.cli.terminal import print_json, safe, stdout_reserved
 from rollcage.config import sources
@@ -31,27 +32,17 @@ class Eval(Command):
     """Run a taskset on a model, and score it."""
 
     def configure(self, parser: ArgumentParser) -> None:
+        add_options(parser)
         add = parser.add_argument
-        add("taskset", nargs="?", help="a .py file (FILE.py:NAME picks one), a data file, or an installed name")
-        add("-m", "--model", help="PROVIDER/NAME, or local; with --base-url the name is sent as typed")
-        add("--base-url", metavar="URL", help="any server that speaks one of the dialects")
-        add("--dialect", metavar="NAME", help="chat, responses or anthropic")
-        add("--api-key-env", metavar="NAME", help="the variable that holds the key")
-        add("--harness", metavar="NAME", help="the program that the model runs in (default: chat)")
-        add("--runtime", metavar="NAME", help="what makes sandboxes (default: the best that isolates and works here)")
-        add("--reward", metavar="NAME", help="score with this reward (default for a data file: exact)")
+        add("--server", metavar="URL", help="play on a `rollcage serve`, with its model, harness and runtime")
         add("-n", "--tasks", dest="n", type=int, metavar="TASKS", help="play only this many tasks")
         add("-r", "--rollouts", type=int, metavar="COUNT", help="rollouts for each task (default: 1)")
         add("--shuffle", type=int, metavar="SEED", help="shuffle the tasks, before -n")
         add("-o", "--output", metavar="DIR", help="the run folder (default: a new one in runs/)")
-        add("--config", type=Path, metavar="FILE", help="a TOML file, which flags override")
         add("--dry-run", action="store_true", help="check the config and the tasks, and call no model")
-        _add_shared_options(parser)
 
     def run(self, arguments: Namespace) -> int:
-        tables = sources.read_file(arguments.config) if arguments.config else {}
-        named = {"taskset.id": arguments.taskset} if arguments.taskset else {}
-        tables = sources.override(tables, named | _values(arguments))
+        tables = tables_of(arguments)
         if arguments.dry_run:
             return _dry_run(tables, as_json=arguments.json)
         return _evaluate(lambda: Runner(Plan(tables)), as_json=arguments.json)
@@ -62,11 +53,11 @@ class Resume(Command):
 
     def configure(self, parser: ArgumentParser) -> None:
         parser.add_argument("folder", type=Path, metavar="DIR")
-        _add_shared_options(parser)
+        add_adjustments(parser)
 
     def run(self, arguments: Namespace) -> int:
         run = Run(arguments.folder)
-        tables = destination.resumed_tables(run, _values(arguments))
+        tables = destination.resumed_tables(run, values_of(arguments))
         if not tables.get("taskset", {}).get("id"):
             raise UsageError(f"The tasks of {run.path} came from Python. Repeat that call with resume=True.")
         folder, home = run.path, Path(run.manifest.directory)
@@ -76,22 +67,11 @@ class Resume(Command):
         return _evaluate(lambda: Runner(Plan(tables), resume=folder), as_json=arguments.json)
 
 
-def _add_shared_options(parser: ArgumentParser) -> None:
-    parser.add_argument("-c", "--concurrency", type=int, metavar="COUNT", help="episodes at once (default: 32)")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="any key of the config")
-    parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
-
-
-def _values(arguments: Namespace) -> Json:
-    return sources.shorthands(vars(arguments)) | dict(map(sources.assignment, arguments.set))
-
-
 def _evaluate(prepare: Callable[[], Runner], *, as_json: bool) -> int:
     status = None
     with stdout_reserved():
         runner = prepare()
-        model = runner.plan.worker.backends.provider.config.name
-        print(safe(f"Running {runner.plan.source.origin} on {model}"), file=sys.stderr)
+        print(safe(f"Running {runner.plan.source.origin} on {runner.plan.venue.model}"), file=sys.stderr)
         try:
             asyncio.run(_supervise(runner))
         except asyncio.CancelledError:
@@ -136,7 +116,7 @@ def _dry_run(tables: Json, *, as_json: bool) -> int:
         with contextlib.closing(plan.feed()) as feed:
             asyncio.run(plan.look_ahead(feed))
         try:
-            plan.worker.check()
+            plan.venue.check()
         except UsageError as error:
             log.warning("A real run would be refused here: %s", error)
     tasks = feed.drawn if feed.ended else plan.size

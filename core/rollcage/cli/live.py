@@ -36,7 +36,7 @@ async def show(runner: Runner) -> None:
 class _View:
     def __init__(self, runner: Runner) -> None:
         self._progress = runner.progress
-        self._upstream = runner.plan.worker.upstream
+        self._meter = runner.plan.venue.meter
         self._began = time.monotonic()
         self._inherited = runner.progress.scored
 
@@ -57,7 +57,7 @@ class _View:
         facts = {"reward": f"{progress.reward / progress.scored:.3f}" if progress.scored else "-"}
         if progress.errors:
             facts["errors"] = figures.counts(progress.errors)
-        facts["tokens"] = figures.spending(self._upstream.spent)
+        facts["tokens"] = figures.spending(self._meter.spent)
         if self._done:
             facts["time each"] = figures.time_split(progress.seconds, self._done)
         return facts

@@ -26,6 +26,8 @@ def parse(tables: Mapping[str, Any]) -> Config:
     for name, field in Config.model_fields.items():
         if isinstance(field.default, Choice) and isinstance(closed.get(name), dict):
             closed[name] = {"type": field.default.type, **closed[name]}
+    if isinstance(executor := closed.get("executor"), dict):  # as --server and --workers leave it
+        closed["executor"] = {"type": "server" if "url" in executor else "pool", **executor}
     return validate(Config, closed).model_copy(update=later)
 
 

@@ -65,6 +65,7 @@ class Config(Settings):
     runtime: Json = Field(default_factory=dict)
     tools: dict[str, Json] = Field(default_factory=dict)
     reward: Choice | None = None
+    executor: Choice | None = None
     limits: Limits = Limits()
     budget: Budget = Budget()
     deadlines: Deadlines = Deadlines()

@@ -22,6 +22,8 @@ SHORTHANDS = {
     "harness": "harness.type",
     "runtime": "runtime.type",
     "reward": "reward.type",
+    "workers": "executor.workers",
+    "server": "executor.url",
     "n": "run.tasks",
     "rollouts": "run.rollouts",
     "concurrency": "run.concurrency",

@@ -5,13 +5,16 @@ from rollcage.contracts.cloud import CloudRuntime, Trouble
 from rollcage.contracts.composer import Composer
 from rollcage.contracts.dialect import Assembler, Dialect, Event
 from rollcage.contracts.env import Agent, Agents, Env, Rollout
+from rollcage.contracts.executor import Executor
 from rollcage.contracts.folders import FolderRuntime
 from rollcage.contracts.harness import Bridge, Conversation, Doors, Endpoint, Harness, Seat, Tools
 from rollcage.contracts.output import Command, Exporter
 from rollcage.contracts.placement import Placed, Placement, Sandboxes, Site
 from rollcage.contracts.provider import ModelSettings, Price, Provider
+from rollcage.contracts.remote import RemotePipe
 from rollcage.contracts.reward import Reward
 from rollcage.contracts.runtime import Box, Kit, LocalPipe, Packed, Pipe, Runtime, RuntimeSettings
+from rollcage.tasks.spec import Network
 
 __all__ = [
     "Agent",
@@ -29,12 +32,14 @@ __all__ = [
     "Endpoint",
     "Env",
     "Event",
+    "Executor",
     "Exporter",
     "FolderRuntime",
     "Harness",
     "Kit",
     "LocalPipe",
     "ModelSettings",
+    "Network",
     "Packed",
     "Pipe",
     "Placed",
@@ -42,6 +47,7 @@ __all__ = [
     "Price",
     "Provider",
     "Register",
+    "RemotePipe",
     "Reward",
     "Rollout",
     "Runtime",

@@ -21,6 +21,7 @@ class Gateway:
         sampling: Sampling,
         limits: Limits,
         stop_condition: Callable[[], Awaitable[str | None]],
+        model: str | None = None,
     ) -> None:
         self.clock = Clock(limits.seconds)
         self.stopped: str | None = None
@@ -34,6 +35,7 @@ class Gateway:
         self._upstream = upstream
         self._sampling = sampling
         self._limits = limits
+        self._model = model
         self._stop_condition = stop_condition
 
     async def turn(self, request: Request) -> Reply:
@@ -42,7 +44,8 @@ class Gateway:
         messages = tuple(self._samples.restore(request.messages) if translated else request.messages)
         native = None if translated else request.native
         notes = [] if native else request.notes  # nothing is lost where the request goes on as it came
-        request = Request(messages, request.tools, self._settle(request.sampling), notes, request.tool_choice, native)
+        sampling = overlaid(request.sampling, self._sampling)
+        request = Request(messages, request.tools, sampling, notes, request.tool_choice, native, self._model)
         self._graph.place(messages)
         try:
             await self._admit()
@@ -80,7 +83,7 @@ class Gateway:
 
     def dismiss_if_over(self) -> None:
         """Cancel the agent if no later call could succeed. One in a sandbox would go on trying, or hang."""
-        if self.stopped or self._upstream.broken or not isinstance(self.failure, ProviderError | None):
+        if self.stopped or (self.failure and (not isinstance(self.failure, ProviderError) or self.failure.fatal)):
             self.clock.interrupt()
 
     def verdict(self) -> str | None:
@@ -111,13 +114,6 @@ class Gateway:
             return "cost"
         return None
 
-    def _settle(self, asked: Sampling) -> Sampling:
-        """The run's settings win over the agent's."""
-        if not asked.model_fields_set:
-            return self._sampling
-        fixed = self._sampling.model_dump(exclude_none=True)
-        return asked.model_copy(update=fixed | {"extra": asked.extra | self._sampling.extra})
-
     def _offered(self, tools: Sequence[ToolSpec]) -> list[int]:
         known = self._trace.tools
         if list(tools) == known:
@@ -131,3 +127,9 @@ class Gateway:
         with self.clock.paused():
             await asyncio.sleep(seconds)
         self._trace.spend("waiting", seconds + wasted)
+
+
+def overlaid(under: Sampling, over: Sampling) -> Sampling:
+    if not under.model_fields_set:
+        return over
+    return under.model_copy(update=over.model_dump(exclude_none=True) | {"extra": under.extra | over.extra})

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from rollcage.config.schema import Budget
 from rollcage.contracts import Price, Provider
 from rollcage.errors import Halted, ProviderError, describe
+from rollcage.gateway.meter import Meter
 from rollcage.gateway.secrets import Redactor
 from rollcage.records import Reply, Request, Usage
 
@@ -29,25 +30,13 @@ class Upstream:
     def __init__(self, provider: Provider, budget: Budget, secrets: Iterable[str] = ()) -> None:
         self.provider = provider
         self.redact = Redactor(secrets)
-        self.spent = Usage()
-        self.broken: str | None = None
-        """Why no further call can succeed."""
-        self._budget = budget
+        self.meter = Meter(budget)
         self._answers = 0
         self._failures: Counter[str] = Counter()
         self._first_wave: set[object] = set()
         """Calls from before the first failure. A failure is quicker than an answer, so these are waited for."""
         self._warned = False
         self._quiet_until = 0.0
-
-    @property
-    def exhausted(self) -> str | None:
-        """The part of the budget that is spent."""
-        if self._budget.tokens and self.spent.tokens >= self._budget.tokens:
-            return "tokens"
-        if self._budget.cost and (self.spent.cost or 0) >= self._budget.cost:
-            return "cost"
-        return None
 
     async def complete(self, request: Request, wait: Callable[[float, float], Awaitable[None]]) -> tuple[Reply, Usage]:
         """Call the model until it answers or the tries run out. `wait` sleeps, and is told what a failed try took."""
@@ -60,7 +49,7 @@ class Upstream:
             self._first_wave.discard(call)
         usage = _priced(reply.usage or _estimate(request, reply), self.provider.config.price)
         self._answers += 1
-        self.spent += usage
+        self.meter.spent += usage
         return reply, usage
 
     async def _persist(self, request: Request, wait: Callable[[float, float], Awaitable[None]], call: object) -> Reply:
@@ -68,7 +57,7 @@ class Upstream:
         while True:
             while (quiet := self._quiet_until - time.monotonic()) > 0:
                 await wait(quiet + _random.uniform(0, min(quiet, 4) / 4), 0)
-            if reason := self.broken or self.exhausted:
+            if reason := self.meter.exhausted:
                 raise Halted(reason)
             began = time.monotonic()
             try:
@@ -117,13 +106,12 @@ class Upstream:
             return
         self._failures[error.fault] += 1
         hopeless = self._failures["refused"] >= COLD_TRIES or self._failures.total() >= COLD_FAILURES
-        if (
+        error.fatal = (
             error.fault == "account"
             or (error.fault == "unreachable" and alone)
             or (hopeless and not self._answers and not self._first_wave)
             or (error.fault == "rate_limit" and (error.retry_after or 0) > LONGEST_RETRY_AFTER)
-        ):
-            self.broken = self.broken or str(error)
+        )
 
 
 def _estimate(request: Request, reply: Reply) -> Usage:

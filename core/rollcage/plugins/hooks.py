@@ -75,7 +75,7 @@ def rollcage_envs(register: Register) -> None:
 
 @hookspec
 def rollcage_executors(register: Register) -> None:
-    """Places where episodes can run."""
+    """Subclasses of `Executor`."""
 
 
 @hookspec

@@ -3,6 +3,7 @@
 from rollcage.records.call import Finish, Native, Reply, Request, Sampling, Tokens, ToolSpec, Usage
 from rollcage.records.codec import Json, dumps, loads
 from rollcage.records.episode import Episode, Outcome
+from rollcage.records.job import Job
 from rollcage.records.message import Extra, Image, Message, Opaque, Part, Reasoning, Text, ToolCall
 from rollcage.records.trace import Failure, Node, Phase, Score, Trace, Turn
 
@@ -12,6 +13,7 @@ __all__ = [
     "Failure",
     "Finish",
     "Image",
+    "Job",
     "Json",
     "Message",
     "Native",

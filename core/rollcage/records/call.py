@@ -91,6 +91,8 @@ class Request:
     tool_choice: str | None = None
     """`auto`, `none` or `required`, or `tool:` and a tool's name."""
     native: Native | None = None
+    model: str | None = None
+    """In place of the configured one, for a provider with the capability `any_model`."""
 
 
 @dataclass(slots=True)

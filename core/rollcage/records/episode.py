@@ -30,6 +30,8 @@ class Outcome(BaseModel):
     usage: Usage = NO_USAGE
     seconds: dict[str, float] = Field(default_factory=dict)
     started: datetime | None = None
+    policy_version: int | None = None
+    """As the trainer that asked for it said."""
 
 
 class Episode(Outcome):

@@ -47,6 +47,8 @@ class Failure(Frozen):
     phase: Phase
     message: str
     traceback: str | None = None
+    fatal: bool = False
+    """Whether no later episode could succeed either, as with a bad key."""
 
 
 class Trace(BaseModel):

@@ -12,7 +12,7 @@ from rollcage.contracts import Conversation, Harness, Kit, Packed, Seat, Site
 from rollcage.errors import HarnessError, RewardError, RolloutError, SandboxError, SetupError, Stopped, ToolServerError
 from rollcage.gateway.gateway import Gateway
 from rollcage.gateway.upstream import Upstream
-from rollcage.records import Episode, Message, Trace
+from rollcage.records import Episode, Message, Sampling, Trace
 from rollcage.rollout.doors import Doors, Servers
 from rollcage.rollout.placements import Order, Placements, instances
 from rollcage.rollout.scoring import Scorer
@@ -35,6 +35,8 @@ class Agent:
     kit: Kit | None
     placements: Placements
     episode: Episode
+    model: str | None
+    sampling: Sampling
 
     async def run(self, task: Task) -> Trace:
         trace = Trace(agent=self.name)
@@ -69,11 +71,11 @@ class Agent:
                     await _set_up(task, berth)
 
             scorer = Scorer(task, trace, sandbox, tools, deadlines.scoring)
-            gateway = Gateway(trace, self.upstream, config.sampling, config.limits, scorer.stop_condition)
+            gateway = Gateway(trace, self.upstream, self.sampling, config.limits, scorer.stop_condition, self.model)
             async with AsyncExitStack() as seated:
                 doors = Doors(self.servers, gateway, tools, sandbox, await seated.enter_async_context(AsyncExitStack()))
-                kit = _packed(berth, self.kit)
-                seat = Seat(self.servers.model, task.system_prompt, gateway.turn, tools, sandbox, doors, kit)
+                model, kit = self.model or self.servers.model, _packed(berth, self.kit)
+                seat = Seat(model, task.system_prompt, gateway.turn, tools, sandbox, doors, kit)
                 async with Stage(trace, "setup", HarnessError, deadlines.setup):
                     conversation = await seated.enter_async_context(harness.open(seat))
                 yield Rollout(trace, conversation, gateway, tools)
@@ -90,12 +92,7 @@ class Agent:
             spec, notes = combined(self.fleets.defaults, task.sandbox)
             trace.notes += notes
             trace.runtime, fleet = self.fleets.for_spec(spec, kits)
-            try:
-                return await stack.enter_async_context(fleet.open(spec, kits))
-            except SandboxError as error:
-                if error.fatal:
-                    self.upstream.broken = self.upstream.broken or self.upstream.redact(str(error))
-                raise
+            return await stack.enter_async_context(fleet.open(spec, kits))
 
 
 @dataclass(frozen=True, slots=True)

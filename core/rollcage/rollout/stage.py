@@ -51,4 +51,5 @@ def blame(error: Exception, default: type[RolloutError], culprit: str = "") -> R
 def failure(error: RolloutError, phase: Phase) -> Failure:
     cause = error.__cause__
     frames = foreign_traceback(cause)[-_LONGEST_TEXT:] if cause and not isinstance(cause, RollcageError) else None
-    return Failure(kind=error.kind, phase=phase, message=str(error)[:_LONGEST_TEXT], traceback=frames)
+    message = str(error)[:_LONGEST_TEXT]
+    return Failure(kind=error.kind, phase=phase, message=message, traceback=frames, fatal=error.fatal)

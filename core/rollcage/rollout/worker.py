@@ -10,8 +10,9 @@ from rollcage.concurrency import uninterrupted
 from rollcage.config.backends import Backends
 from rollcage.config.schema import Config
 from rollcage.errors import EnvError, Halted, RewardError, RolloutError, UsageError
+from rollcage.gateway.gateway import overlaid
 from rollcage.gateway.upstream import Upstream
-from rollcage.records import Episode, Trace
+from rollcage.records import Episode, Failure, Outcome, Sampling, Trace, dumps
 from rollcage.rollout.doors import Servers
 from rollcage.rollout.placements import Placements
 from rollcage.rollout.rollout import Agent, kits_of, needs_sandbox
@@ -83,9 +84,17 @@ class Worker:
                     await backend.start()
             yield
 
-    async def play(self, task: Task, episode: Episode) -> None:
+    async def play(
+        self, task: Task, episode: Episode, model: str | None = None, sampling: Sampling | None = None
+    ) -> None:
         """Fill in `episode`, which arrives as `cancelled` and stays so if it is cut short."""
-        agents = _Agents(self._agent, episode)
+        try:
+            episode.task = task.model_dump(mode="json", warnings=False)
+        except ValueError as error:
+            _unrecordable(episode, error)
+            return
+        sampling = overlaid(self.config.sampling, sampling) if sampling else self.config.sampling
+        agents = _Agents(partial(self._agent, episode=episode, model=model, sampling=sampling))
         try:
             _conclude(episode, await self.backends.env.run(_own_copy(task), agents))
         except Halted:
@@ -100,14 +109,29 @@ class Worker:
                 for name, seconds in trace.seconds.items():
                     episode.seconds[name] = episode.seconds.get(name, 0) + seconds
 
+    def line(self, episode: Episode) -> bytes:
+        """The episode as it is stored."""
+        try:
+            line = dumps(episode)
+        except ValueError as error:
+            _unrecordable(episode, error)
+            line = dumps(episode)
+        if (clean := self.upstream.redact(line)) != line and episode.error:
+            episode.error = Outcome.model_validate_json(clean).error
+        return clean
+
 
 @dataclass(frozen=True, slots=True)
 class _Agents:
-    make: Callable[..., Agent]
-    episode: Episode
+    make: Callable[[str], Agent]
 
     def __getitem__(self, name: str) -> Agent:
-        return self.make(name, episode=self.episode)
+        return self.make(name)
+
+
+def _unrecordable(episode: Episode, error: ValueError) -> None:
+    episode.status, episode.reward, episode.task, episode.traces = "error", None, {}, []
+    episode.error = Failure(kind="setup", phase="setup", message=f"the episode cannot be written as JSON: {error}")
 
 
 async def _close(close: Callable[[], Awaitable[None]]) -> None:

@@ -31,6 +31,8 @@ class Options(TypedDict, total=False):
     harness: str
     runtime: str
     reward: str
+    server: str
+    workers: int
     n: int
     rollouts: int
     concurrency: int

@@ -8,13 +8,14 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from rollcage.config.backends import Backends, parse
+from rollcage.config.backends import parse
 from rollcage.config.sources import leaves, override
 from rollcage.errors import UsageError
 from rollcage.plugins import hooks
 from rollcage.plugins.registry import installed
 from rollcage.records import Json
 from rollcage.run.plan import Plan
+from rollcage.run.venue import venue_of
 from rollcage.store.folder import EPISODES, MANIFEST, Manifest, Run
 from rollcage.store.log import Writer
 
@@ -22,6 +23,7 @@ from rollcage.store.log import Writer
 ADJUSTABLE = (
     "budget",
     "deadlines",
+    "executor",
     "run.concurrency",
     "model.api_key_env",
     "model.base_url",
@@ -54,7 +56,7 @@ def refuse_existing(folder: Path) -> None:
 
 def new_folder(plan: Plan) -> Path:
     taskset = Path((plan.source.id or plan.source.taskset.__name__).partition(":")[0]).name.partition(".")[0]
-    words = f"{datetime.now():%Y%m%d-%H%M%S}-{taskset[:40]}-{plan.worker.backends.provider.config.name[-60:]}"
+    words = f"{datetime.now():%Y%m%d-%H%M%S}-{taskset[:40]}-{plan.venue.model[-60:]}"
     name = re.sub(r"[^\w.]+", "-", words)
     for number in count(1):
         folder = Path("runs", name if number == 1 else f"{name}-{number}")
@@ -81,14 +83,24 @@ def resumed_tables(run: Run, changes: Mapping[str, Any]) -> Json:
 
 
 def refuse_changes(run: Run, plan: Plan) -> None:
-    stored = parse(run.manifest.config)  # resolved anew, since a later release may have more keys
-    before, after = dict(leaves(Backends.of(stored).resolved(stored))), dict(leaves(plan.resolved()))
+    stored = venue_of(parse(run.manifest.config)).resolved()  # anew, since a later release may have more keys
+    before, after = dict(leaves(stored)), dict(leaves(plan.resolved()))
     for key in before | after:
         new_parameter = key.startswith("taskset.") and key not in before and key.count(".") == 1
-        if before.get(key) != after.get(key) and not (_adjustable(key) or new_parameter or key == "run.output"):
-            raise UsageError(
-                f"{run.path} was run with {key} = {before.get(key)!r}, which cannot change to {after.get(key)!r}."
-            )
+        if not new_parameter:
+            _refuse_change(run, key, before.get(key), after.get(key))
+
+
+def refuse_another_server(run: Run, served: Json | None) -> None:
+    before, after = dict(leaves(run.manifest.served or {})), dict(leaves(served or {}))
+    for key in before.keys() & after.keys():
+        if not key.startswith(("run.", "taskset.")):
+            _refuse_change(run, key, before[key], after[key])
+
+
+def _refuse_change(run: Run, key: str, before: Any, after: Any) -> None:
+    if before != after and not _adjustable(key) and key != "run.output":
+        raise UsageError(f"{run.path} was run with {key} = {before!r}, which cannot change to {after!r}.")
 
 
 def _adjustable(key: str) -> bool:

@@ -9,10 +9,10 @@ from rollcage.config.backends import parse
 from rollcage.config.schema import Choice
 from rollcage.errors import UsageError
 from rollcage.records import Json
-from rollcage.rollout.worker import Worker
 from rollcage.run.feed import Feed
 from rollcage.run.selection import Keyed, select
 from rollcage.run.source import Source, locate
+from rollcage.run.venue import venue_of
 from rollcage.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -22,22 +22,19 @@ class Plan:
     def __init__(self, tables: Mapping[str, Any], source: Source | None = None) -> None:
         """`source` stands in for `taskset.id`. Raises `UsageError`."""
         config = parse(tables)
-        name = config.taskset.get("id")
-        if not source and not (name and isinstance(name, str)):
-            raise UsageError("No taskset is named. Give a .py file, a data file or an installed name.")
-        self.source = source or locate(str(name))
+        self.source = source or locate(config.taskset.get("id"))
         self._arguments, table = self.source.configure(config.taskset)
         default = self.source.taskset.reward
         reward = config.reward or (Choice(type=default) if default else None)
         self.config = config.model_copy(update={"taskset": table, "reward": reward})
-        self.worker = Worker(self.config)
+        self.venue = venue_of(self.config)
         self.gone: set[str] = set()
         """The keys of a resumed run's tasks that the taskset no longer has."""
         self.size = config.run.tasks
         """How many tasks there will be, as far as that is known before the last is drawn."""
 
     def resolved(self) -> Json:
-        return self.worker.backends.resolved(self.config)
+        return self.venue.resolved()
 
     def feed(self, known: Set[str] = frozenset()) -> Feed:
         return Feed(lambda: self._admitted(known), self.source.origin)
@@ -45,18 +42,21 @@ class Plan:
     async def look_ahead(self, feed: Feed) -> None:
         """Raises `UsageError` for what the first tasks show to be wrong."""
         await feed.look_ahead()
-        if complaint := self.worker.placements.unused():
+        if complaint := self.venue.unused():
             if feed.ended:
                 raise UsageError(complaint)
             log.warning("Among the first %d tasks: %s", feed.drawn, complaint)
 
-    def _admitted(self, known: Set[str]) -> Iterator[Keyed]:
+    def tasks(self) -> Iterable[Task]:
         tasks = self.source.taskset(**self._arguments)
         if inspect.iscoroutine(tasks):
             tasks.close()
         if not isinstance(tasks, Iterable) or isinstance(tasks, Task):
             raise UsageError(f"a taskset must be a plain function that yields tasks, and this gave {tasks!r:.80}.")
-        settings = self.config.run
+        return tasks
+
+    def _admitted(self, known: Set[str]) -> Iterator[Keyed]:
+        tasks, settings = self.tasks(), self.config.run
         chosen: Iterable[Keyed] = map(
             self._admit, select(tasks, limit=settings.tasks, seed=settings.shuffle, known=known, gone=self.gone)
         )
@@ -67,7 +67,7 @@ class Plan:
 
     def _admit(self, item: Keyed) -> Keyed:
         try:
-            self.worker.admit(item.task)
+            self.venue.admit(item.task)
         except UsageError as error:
             raise UsageError(f"task {item.task.id or repr(str(item.task.prompt)[:40])}: {error}") from None
         return item

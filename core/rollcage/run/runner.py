@@ -4,17 +4,16 @@ import asyncio
 import contextlib
 import logging
 import math
-import os
 import resource
 import time
 from collections import Counter
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from rollcage.errors import UsageError
-from rollcage.records import Episode, Failure, Outcome, dumps
+from rollcage.records import Outcome
 from rollcage.run import destination
 from rollcage.run.feed import Feed
 from rollcage.run.plan import Plan
@@ -64,7 +63,7 @@ class Runner:
     async def run(self) -> Run:
         """Raises `UsageError`. If it is cancelled, the episodes under way are recorded as cancelled."""
         plan, output = self.plan, self.plan.config.run.output
-        plan.worker.check()
+        plan.venue.check()
         with ExitStack() as stack:
             if folder := self._resume:
                 writer = stack.enter_context(destination.locked(folder))
@@ -73,12 +72,15 @@ class Runner:
                 destination.refuse_existing(output)
             feed = stack.enter_context(closing(plan.feed(self._done.keys())))
             await plan.look_ahead(feed)
-            async with plan.worker.running():
-                if not folder:
+            async with plan.venue.running():
+                if folder:
+                    destination.refuse_another_server(Run(folder), plan.venue.served)
+                else:
                     folder = output or destination.new_folder(plan)
                     writer = stack.enter_context(destination.locked(folder))
                     destination.refuse_existing(folder)  # again, now that no rival can be starting there
                     manifest = destination.new_manifest(plan)
+                manifest.served = plan.venue.served
                 await self._play_all(feed, writer, manifest, folder)
         if self._taskset_error:
             raise self._taskset_error
@@ -88,13 +90,13 @@ class Runner:
         """Start nothing more, and cancel what is under way."""
         self.stopped = self.stopped or reason
         for task in [self._dispatcher, *self._playing]:
-            if task and task is not asyncio.current_task():
+            if task and task is not asyncio.current_task() and not task.cancelling():
                 task.cancel()
 
     def _recall(self, run: Run) -> Manifest:
         destination.refuse_changes(run, self.plan)
         run.manifest.dropped = []  # they may be back
-        self.plan.worker.upstream.spent = run.usage
+        self.plan.venue.meter.spent = run.usage
         for outcome in run.outcomes():
             scored = outcome.status == "scored"
             self._done[outcome.task_key] = self._done.get(outcome.task_key, 0) | scored << outcome.rollout
@@ -144,7 +146,7 @@ class Runner:
         return self.progress.planned
 
     async def _dispatch(self, feed: Feed, writer: Writer) -> None:
-        settings, upstream = self.plan.config.run, self.plan.worker.upstream
+        settings, venue, record = self.plan.config.run, self.plan.venue, partial(self._record, writer)
         slots = asyncio.Semaphore(settings.concurrency)
 
         def finished(task: asyncio.Task[None]) -> None:
@@ -156,10 +158,10 @@ class Runner:
             done = self._done.get(item.key, 0)
             for rollout in (number for number in range(settings.rollouts) if not done >> number & 1):
                 await slots.acquire()
-                if spent := upstream.exhausted:  # calls under way are paid for, so their episodes may finish
+                if spent := venue.meter.exhausted:  # calls under way are paid for, so their episodes may finish
                     self.stopped = _over_budget(spent)
                     break
-                task = asyncio.create_task(self._play(item, rollout, writer))
+                task = asyncio.create_task(venue.play(item, rollout, record))
                 self._playing.add(task)
                 self.progress.running += 1
                 task.add_done_callback(finished)
@@ -175,50 +177,21 @@ class Runner:
         finally:
             self._count(feed)
 
-    async def _play(self, item: Keyed, rollout: int, writer: Writer) -> None:
-        worker = self.plan.worker
-        episode = Episode(
-            id=os.urandom(12).hex(),
-            task_key=item.key,
-            task={},
-            rollout=rollout,
-            status="cancelled",
-            started=datetime.now(UTC),
-        )
+    def _record(self, writer: Writer, episode: Outcome, line: bytes) -> None:
         try:
-            episode.task = item.task.model_dump(mode="json", warnings=False)
-        except ValueError as error:
-            episode = _unrecordable(episode, error)
-        try:
-            if not episode.error:
-                await worker.play(item.task, episode)
-        finally:
-            self._record(episode, writer)
-        if worker.upstream.broken:
-            self.stop(worker.upstream.broken)
-        elif episode.status == "cancelled" and (spent := worker.upstream.exhausted):
-            self.stopped = self.stopped or _over_budget(spent)
-
-    def _record(self, episode: Episode, writer: Writer) -> None:
-        try:
-            line = dumps(episode)
-        except ValueError as error:
-            line = dumps(episode := _unrecordable(episode, error))
-        try:
-            writer.append(self.plan.worker.upstream.redact(line))
+            writer.append(line)
         except OSError as error:
             self.stop(f"cannot write to {self.folder}: {error.strerror}")
-        else:
-            self.progress.add(episode)
+            return
+        self.progress.add(episode)
+        if episode.error and episode.error.fatal:
+            self.stop(episode.error.message)
+        elif episode.status == "cancelled" and (spent := self.plan.venue.meter.exhausted):
+            self.stopped = self.stopped or _over_budget(spent)
 
 
 def _over_budget(part: str) -> str:
     return f"the budget is spent; to go on, raise it with --set budget.{part}=MORE"
-
-
-def _unrecordable(episode: Episode, error: ValueError) -> Episode:
-    failure = Failure(kind="setup", phase="setup", message=f"the episode cannot be written as JSON: {error}")
-    return episode.model_copy(update={"status": "error", "reward": None, "error": failure, "task": {}, "traces": []})
 
 
 def _raise_open_files_limit() -> None:

@@ -66,7 +66,9 @@ def _storable(arguments: Json, given: Container[str]) -> Iterator[tuple[str, Any
                 yield name, sorted(plain, key=repr) if isinstance(value, set | frozenset) else plain
 
 
-def locate(name: str) -> Source:
+def locate(name: object) -> Source:
+    if not (name and isinstance(name, str)):
+        raise UsageError("No taskset is named. Give a .py file, a data file or an installed name.")
     file, _, chosen = name.rpartition(":")
     if name.lower().endswith(".py") or file.lower().endswith(".py"):
         return _from_file(*((Path(name), "") if name.lower().endswith(".py") else (Path(file), chosen)))

@@ -30,6 +30,8 @@ class Manifest(BaseModel):
     format: int = FORMAT
     created: datetime
     config: Json
+    served: Json | None = None
+    """The config of the server that played the episodes, if one did."""
     versions: dict[str, str]
     directory: str
     """The working directory, which relative paths in the config start from."""

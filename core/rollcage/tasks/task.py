@@ -8,10 +8,13 @@ from typing import Any
 import pydantic_core
 from pydantic import BaseModel, ConfigDict, field_validator
 
-from rollcage.records import Message
+from rollcage.errors import UsageError
+from rollcage.records import Job, Message
 from rollcage.tasks.marks import check_parameters, marked
 from rollcage.tasks.spec import SandboxSpec
 from rollcage.tasks.toolset import Toolset
+
+_PLAIN = (str, bytes, int, float, list, tuple, dict, set)
 
 
 class Task(BaseModel):
@@ -20,7 +23,9 @@ class Task(BaseModel):
     The names defined here are all that Rollcage will ever reserve. Only the prompts reach the agent.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=(), ser_json_bytes="base64")
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", protected_namespaces=(), ser_json_bytes="base64", val_json_bytes="base64"
+    )
 
     id: str | None = None
     prompt: str | list[Message]
@@ -49,6 +54,29 @@ class Task(BaseModel):
         names = [mark.name for mark in marked(cls, "reward").values()]
         if len(set(names)) < len(names):
             raise TypeError(f"two rewards of {cls.__name__} have the same name")
+
+
+def job_for(task: Task, **fields: Any) -> Job:
+    """A request to play this task elsewhere. `fields` are the job's others."""
+    data = task.model_dump(
+        mode="json", by_alias=True, exclude_unset=not _has_fresh_defaults(type(task)), warnings=False
+    )
+    key = content_hash(task) if task.id is None and "task_key" not in fields else task.id
+    return Job(**{"task": data, "task_type": type(task).__name__, "task_key": key, **fields})
+
+
+def _has_fresh_defaults(kind: type[Task]) -> bool:
+    """Such as a random token, which the far end would draw again."""
+    return any(field.default_factory for field in kind.model_fields.values())
+
+
+def refuse_private_state(task: Task) -> None:
+    """Only fields travel. A private attribute must be its default, or be made again from the fields."""
+    if private := task.__pydantic_private__:
+        again = type(task).model_validate(dict(task)).__pydantic_private__ or {}
+        for name, value in private.items():
+            if type(again.get(name)) is not type(value) or (isinstance(value, _PLAIN) and again[name] != value):
+                raise UsageError(f"its attribute {name} would not reach another process. Make it a field.")
 
 
 def content_hash(task: Task) -> str:

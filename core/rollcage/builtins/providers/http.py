@@ -29,7 +29,7 @@ class HttpProvider(Provider):
 
     Config = HttpSettings
     config: HttpSettings
-    capabilities = frozenset({"tools", "images", "reasoning", "streaming"})
+    capabilities = frozenset({"tools", "images", "reasoning", "streaming", "any_model"})
 
     base_url: ClassVar[str] = ""
     dialect: ClassVar[str] = "chat"
@@ -116,13 +116,13 @@ class HttpProvider(Provider):
                 raise
             request.notes.append("the server refused tool arguments that are not JSON, so they were sent back quoted")
             reply = await self._exchange(replace(request, messages=mended))
-        if reply.usage and reply.usage.cost is None and self._price:
+        if reply.usage and reply.usage.cost is None and self._price and request.model in (None, self.config.model):
             reply.usage = reply.usage.model_copy(update={"cost": self._price(reply.usage)})
         return reply
 
     async def _exchange(self, request: Request) -> Reply:
         assert self._session, "start() comes first"
-        body = self._dialect.write_request(request, self.config.model, bool(self.config.stream))
+        body = self._dialect.write_request(request, request.model or self.config.model, bool(self.config.stream))
         headers = request.native.headers if request.native else None
         if self.renamed:
             body = {self.renamed.get(key, key): value for key, value in body.items()}

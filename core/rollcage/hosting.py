@@ -1,0 +1,37 @@
+"""For plugins that play episodes outside `rollcage eval`: servers, pools, trainers and audits."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rollcage.cli.options import add_options, tables_of
+from rollcage.config.backends import parse
+from rollcage.contracts import Executor
+from rollcage.records import Json
+from rollcage.run import venue
+from rollcage.run.plan import Plan
+from rollcage.run.player import Player
+from rollcage.run.selection import Keyed, select
+from rollcage.run.source import locate
+from rollcage.tasks.task import job_for
+
+__all__ = ["Keyed", "Player", "add_options", "executor_of", "job_for", "resolve", "tables_of", "tasks_of"]
+
+
+def resolve(tables: Mapping[str, Any]) -> Json:
+    """The config as `run.json` would hold it, once all that can be checked here has been. Raises `UsageError`."""
+    plan = Plan(tables)
+    plan.venue.check()
+    return plan.venue.resolved()
+
+
+def executor_of(tables: Mapping[str, Any]) -> Executor:
+    """The one that `[executor]` chooses, not yet launched. Raises `UsageError`."""
+    return venue.executor_of(parse(tables))
+
+
+def tasks_of(tables: Mapping[str, Any]) -> Iterator[Keyed]:
+    """The tasks that `[taskset]` and `[run]` choose, each with its key. It needs no model. Raises `UsageError`."""
+    config = parse(tables)
+    source = locate(config.taskset.get("id"))
+    tasks = source.taskset(**source.configure(config.taskset)[0])
+    return select(tasks, limit=config.run.tasks, seed=config.run.shuffle, known=frozenset(), gone=set())

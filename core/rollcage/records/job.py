@@ -1,0 +1,27 @@
+"""A request for one episode, as it travels to wherever episodes run."""
+
+import os
+
+from pydantic import Field
+
+from rollcage.records.call import Sampling
+from rollcage.records.codec import Json
+from rollcage.records.message import Frozen
+
+
+class Job(Frozen):
+    id: str = Field(default_factory=lambda: os.urandom(12).hex(), pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:-]{0,127}$")
+    """Becomes the episode's."""
+    task: Json
+    """The task's fields."""
+    task_type: str | None = None
+    """The name of its class, where the taskset has several."""
+    task_key: str | None = None
+    """By default its id, or else a hash of its fields."""
+    rollout: int = Field(default=0, ge=0)
+    model: str | None = Field(default=None, min_length=1, max_length=1024)
+    """Another model at the configured provider, by the name that the provider knows."""
+    sampling: Sampling | None = None
+    """Settings that win over the configured ones."""
+    policy_version: int | None = None
+    """Only recorded."""

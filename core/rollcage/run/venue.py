@@ -1,0 +1,140 @@
+"""Where a run's episodes are played: in this process, or by an executor."""
+
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from datetime import UTC, datetime
+from typing import Protocol
+
+from rollcage.concurrency import uninterrupted
+from rollcage.config.backends import build
+from rollcage.config.schema import Config
+from rollcage.contracts import Executor
+from rollcage.errors import ExecutorError, UsageError
+from rollcage.gateway.meter import Meter
+from rollcage.records import Episode, Failure, Json, Outcome, dumps
+from rollcage.rollout.worker import Worker
+from rollcage.run.selection import Keyed
+from rollcage.store.log import parse
+from rollcage.tasks.task import Task, job_for, refuse_private_state
+
+Record = Callable[[Outcome, bytes], None]
+
+
+class Venue(Protocol):
+    meter: Meter
+    model: str
+    served: Json | None
+    """The config at the far end, where that has its own."""
+
+    def admit(self, task: Task) -> None: ...
+    def unused(self) -> str | None: ...
+    def check(self) -> None: ...
+    def resolved(self) -> Json: ...
+    def running(self) -> AbstractAsyncContextManager[None]: ...
+
+    async def play(self, item: Keyed, rollout: int, record: Record) -> None:
+        """Hands `record` the episode and its line exactly once, even if it is cancelled."""
+
+
+def venue_of(config: Config) -> Venue:
+    return Elsewhere(config) if config.executor else Here(config)
+
+
+def executor_of(config: Config) -> Executor:
+    assert config.executor
+    return build(Executor, config.executor.type, config.executor.settings, "executor", ("type",))
+
+
+def blank(key: str, rollout: int, name: str | None = None) -> Episode:
+    name = name or os.urandom(12).hex()
+    return Episode(id=name, task_key=key, task={}, rollout=rollout, status="cancelled", started=datetime.now(UTC))
+
+
+class Here:
+    served: Json | None = None
+
+    def __init__(self, config: Config) -> None:
+        self.worker = worker = Worker(config)
+        self.meter, self.model = worker.upstream.meter, worker.backends.provider.config.name
+        self.admit, self.unused = worker.admit, worker.placements.unused
+        self.check, self.running = worker.check, worker.running
+
+    def resolved(self) -> Json:
+        return self.worker.backends.resolved(self.worker.config)
+
+    async def play(self, item: Keyed, rollout: int, record: Record) -> None:
+        episode = blank(item.key, rollout)
+        try:
+            await self.worker.play(item.task, episode)
+        finally:
+            record(episode, self.worker.line(episode))
+
+
+class Elsewhere:
+    """A budget is checked between episodes here, since their calls are made elsewhere."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._executor = executor_of(config)
+        self._here = None if "own_config" in self._executor.capabilities else Here(config)
+        self.meter = Meter(config.budget)
+        self.model = self._here.model if self._here else "the server's model"
+        self.served: Json | None = None
+        if not self._here:
+            _refuse_what_the_server_sets(config)
+
+    def admit(self, task: Task) -> None:
+        refuse_private_state(task)
+        if self._here and "remote" not in self._executor.capabilities:
+            self._here.admit(task)
+
+    def unused(self) -> str | None:
+        return self._here.unused() if self._here and "remote" not in self._executor.capabilities else None
+
+    def check(self) -> None:
+        if not self._config.taskset.get("id") and self._here:
+            raise UsageError("Workers load the taskset for themselves, so name its file instead of handing it over.")
+        self._executor.check()
+        if self._here and "remote" not in self._executor.capabilities:
+            self._here.check()
+
+    def resolved(self) -> Json:
+        tables = self._here.resolved() if self._here else self._config.model_dump(mode="json")
+        tables["executor"] |= self._executor.config.model_dump(mode="json", by_alias=True)
+        return tables
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        try:
+            served = await self._executor.launch(self.resolved())
+            if not self._here:
+                self.served, self.model = served, str(served.get("model", {}).get("name"))
+            yield
+        finally:
+            await uninterrupted(self._executor.close())
+
+    async def play(self, item: Keyed, rollout: int, record: Record) -> None:
+        episode, line = blank(item.key, rollout), None
+        outcome: Outcome = episode
+        try:
+            own = {} if self._here else {"sampling": self._config.sampling}
+            job = job_for(item.task, id=episode.id, task_key=item.key, rollout=rollout, **own)
+            episode.task = job.task
+            outcome = parse(answer := await self._executor.play(job), Outcome)
+            if (outcome.task_key, outcome.rollout) != (item.key, rollout) or b"\n" in answer:
+                raise ExecutorError("it sent back something other than this episode")
+            line = answer
+            self.meter.spent += outcome.usage
+        except (ExecutorError, UsageError, ValueError) as error:
+            fatal = isinstance(error, UsageError) or (isinstance(error, ExecutorError) and error.fatal)
+            outcome, episode.status = episode, "error"
+            episode.error = Failure(kind="executor", phase="agent", message=str(error)[:2000], fatal=fatal)
+        finally:
+            record(outcome, line or dumps(episode))
+
+
+def _refuse_what_the_server_sets(config: Config) -> None:
+    for name in ("model", "harness", "env", "runtime", "tools", "limits", "deadlines"):
+        if getattr(config, name) != Config.model_fields[name].get_default(call_default_factory=True):
+            raise UsageError(f"[{name}] is the server's to set, so it cannot be given with --server.")
