@@ -6,16 +6,21 @@ class TestAcme(PlacementConformance):
         return {"placement": "acme"}
 """
 
+import asyncio
 import os
 import secrets
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 import rollcage as rc
-from rollcage.records import Episode, Json, Message, ToolCall
+from rollcage.contracts import Conversation, Harness, Seat
+from rollcage.plugins.registry import installed
+from rollcage.records import Episode, Json, Message, Request, ToolCall
 from rollcage.testing.model import Call, ScriptedModel, Step, calls
 from rollcage.testing.toolsets import PICTURE, Safe
 from rollcage.tools import Toolbox
@@ -33,7 +38,7 @@ class Heist(rc.Task):
 
     @rc.reward
     def told(self, trace: rc.Trace) -> bool:
-        return bool(trace.last_reply == self.token == trace.state["safe"]["token"])
+        return trace.last_reply == self.token
 
 
 def heists(count: int, **fields: Any) -> list[Heist]:
@@ -58,6 +63,35 @@ def answers(episode: Episode) -> list[Message]:
     return [message for message in episode.traces[0].messages if message.role == "tool"]
 
 
+class Parallel(Harness):
+    """Makes a reply's calls all at once, as many agents do. The `chat` harness makes them in order."""
+
+    capabilities = frozenset({"tools", "images"})
+
+    def open(self, seat: Seat) -> AbstractAsyncContextManager[Conversation]:
+        return nullcontext(_Rush(seat))
+
+
+@dataclass
+class _Rush:
+    seat: Seat
+
+    async def send(self, messages: Sequence[Message]) -> None:
+        history, tools = list(messages), self.seat.tools
+        while (reply := (await self.seat.turn(Request(history, tools.specs))).message).tool_calls:
+            outcomes = await asyncio.gather(*map(tools.call, reply.tool_calls), return_exceptions=True)
+            history.append(reply)
+            for outcome in outcomes:
+                if isinstance(outcome, BaseException):
+                    raise outcome
+                history.append(outcome)
+
+
+def parallel() -> AbstractContextManager[None]:
+    """Registers the harness `parallel` for the length of a `with` block."""
+    return installed().lending("harness", "parallel", f"{__name__}:Parallel")
+
+
 class PlacementConformance:
     """A subclass supplies the fixture `table`, which is the `[tools.NAME]` table. It may override the next two."""
 
@@ -80,8 +114,9 @@ class PlacementConformance:
         self, table: Json, settings: Json, spec: rc.SandboxSpec | None, offered: list[Call], tmp_path: Path
     ) -> Play:
         def play(script: Any, tasks: int = 1, rollouts: int = 1, **more: Any) -> list[Episode]:
-            values = {**settings, "tools.safe": table, **{key.replace("__", "."): more[key] for key in more}}
-            with ScriptedModel(script) as model:
+            values = {**settings, "harness.type": "parallel", "tools.safe": table}
+            values |= {key.replace("__", "."): value for key, value in more.items()}
+            with parallel(), ScriptedModel(script) as model:
                 options: Any = {"base_url": model.url, "rollouts": rollouts, "output": tmp_path / "run", "set": values}
                 episodes = list(rc.evaluate(heists(tasks, sandbox=spec), "scripted", **options))
             offered.extend(model.calls)
@@ -98,7 +133,8 @@ class PlacementConformance:
 
         for episode in play(script, tasks=2, rollouts=2):
             assert (episode.error, episode.reward) == (None, 1)
-            assert episode.traces[0].state["safe"]["total"] == 1111
+            state = episode.traces[0].state["safe"]
+            assert (state["token"], state["total"]) == (episode.task["token"], 1111)
 
     def test_tools_look_and_answer_as_they_do_in_process(self, play: Play, offered: list[Call]) -> None:
         odd = 'a "line"\r\n\u2028\0 $HOME é世界'

@@ -27,6 +27,7 @@ log = logging.getLogger("rollcage.kits")
 SECONDS = 1800.0
 
 _VERSION = "3.12"  # the python kit's
+_CXX = "/.rollcage-kits/cxx"
 _START = "import runpy, site; site.addsitedir({folder!r}); runpy.run_module({main!r}, run_name='__main__')"
 # Runs a command until its own input closes, so that the command never outlives its run.
 _TETHER = 'exec 3<&0; { read _ <&3; kill -KILL 0; } >/dev/null 2>&1 & "$@" </dev/null'
@@ -71,7 +72,15 @@ class PipKit(Kit):
                     await _build(packages, files, architecture, folder)
         place = f"/.rollcage-kits/pip-{digest}"  # one sandbox may hold several
         start = _START.format(folder=place, main=self.config.main)
-        return Packed({**python.mounts, place: folder}, [*python.argv, "-I", "-c", start])
+        argv = [*python.argv, "-I", "-c", start]
+        argv[argv.index("--library-path") + 1] += f":{_CXX}/lib"
+        return Packed({**python.mounts, _CXX: await _cxx(architecture), place: folder}, argv)
+
+
+async def _cxx(architecture: str) -> Path:
+    """Wheels count on the system's C++ library, and an image's own may need a newer glibc than the kit's."""
+    subdir = f"linux-{architecture.replace('x86_64', '64')}"
+    return await conda.folder(conda.Recipe("cxx", subdir, ["libstdcxx"], _CXX, ("share",)))
 
 
 async def _build(packages: list[str], files: dict[str, str], architecture: str, folder: Path) -> None:
@@ -116,7 +125,7 @@ async def _run(*argv: str) -> str | None:
         if bundle := env.get(variable):
             env.setdefault("SSL_CERT_FILE", bundle)
     theirs, ours = os.pipe()
-    with open(theirs, "rb") as tether, open(ours, "wb") as held:  # noqa: ASYNC230
+    with os.fdopen(theirs, "rb") as tether, os.fdopen(ours, "wb") as held:
         pipe, merged = asyncio.subprocess.PIPE, asyncio.subprocess.STDOUT
         process = await asyncio.create_subprocess_exec(
             "sh",

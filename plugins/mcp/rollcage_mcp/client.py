@@ -59,7 +59,7 @@ class Server:
                     raise
                 result = await send()
         except Exception as error:
-            if isinstance(error, MCPError) and type(error) is MCPError and error.code not in _NOT_THE_CALLS_FAULT:
+            if type(error) is MCPError and error.code not in _NOT_THE_CALLS_FAULT:
                 raise RollcageError(self._redacted(error.message)) from None  # for the model
             raise self._failure(error) from None
         answer = wire.read_result(result.model_dump(mode="json", by_alias=True, exclude_none=True))

@@ -10,7 +10,7 @@ from abc import abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
@@ -52,17 +52,19 @@ class _External(Placement):
 
 class CommandPlacement(_External):
     class Config(_External.Config):
-        command: list[str] = Field(min_length=1)
+        command: str | list[str]
         """A string is split as a shell would split it, and nothing in it is expanded."""
         env: Annotated[dict[_Variable, str], _NO_SECRETS] = Field(default_factory=dict)
         inside: bool = False
         """Run it in the agent's sandbox, as the agent's user, and not on the host."""
         cwd: Path | None = None
 
-        @field_validator("command", mode="before")
+        @field_validator("command")
         @classmethod
-        def _words(cls, command: Any) -> Any:
-            return shlex.split(command) if isinstance(command, str) else command
+        def _words(cls, command: str | list[str]) -> list[str]:
+            if not (words := shlex.split(command) if isinstance(command, str) else command):
+                raise ValueError("names no program.")
+            return words
 
         @model_validator(mode="after")
         def _no_secret_inside(self) -> Self:
@@ -73,6 +75,8 @@ class CommandPlacement(_External):
     config: Config
 
     def __init__(self, config: Config) -> None:
+        if not config.inside:  # so that the stored run can be resumed from any folder
+            config = config.model_copy(update={"cwd": (config.cwd or Path()).expanduser().absolute()})
         super().__init__(config)
         self.needs_sandbox = config.inside  # type: ignore[misc]
 
@@ -82,7 +86,7 @@ class CommandPlacement(_External):
             return
         if not cwd.is_dir():
             raise UsageError(f"The tool server {program} is to run in {cwd}, which is not a folder.")
-        if not shutil.which(cwd.absolute() / program if "/" in program else program, path=self._env().get("PATH")):
+        if not shutil.which(cwd / program if "/" in program else program, path=self._env().get("PATH")):
             raise UsageError(f"The tool server {program} is not a program on this machine.")
 
     def secrets(self) -> Sequence[str]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import AbstractAsyncContextManager
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -22,7 +22,8 @@ class Keeper(Generic[T]):
 
     async def get(self) -> T:
         """Raises what opening it raised."""
-        await asyncio.wait([self.ready, self._task], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [self.ready, self._task]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not self.ready.done():
             self._task.result()
         return self.ready.result()

@@ -14,8 +14,8 @@ import asyncio
 import base64
 import contextlib
 import ctypes
-import functools
 import linecache
+import operator
 import os
 import pickle
 import sys
@@ -96,7 +96,7 @@ def _load(name: str, file: str, source: str, toolset: str) -> type[rc.Toolset]:
         exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     except ImportError as error:
         raise ImportError(f"{error}. Only {file} is sent: name its packages in the toolset's `requires`.") from error
-    kind: type[rc.Toolset] = functools.reduce(getattr, toolset.split("."), module)  # type: ignore[assignment, arg-type]
+    kind: type[rc.Toolset] = operator.attrgetter(toolset)(module)
     return kind
 
 

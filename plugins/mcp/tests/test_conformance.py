@@ -1,9 +1,12 @@
-from contextlib import asynccontextmanager
+import threading
+from contextlib import asynccontextmanager, nullcontext
+from types import SimpleNamespace
 
 import pytest
 
 from rollcage.contracts import Placement
 from rollcage.plugins.registry import installed
+from rollcage.testing import toolsets
 from rollcage.testing.placements import PlacementConformance
 from rollcage.tools import Toolbox
 
@@ -75,6 +78,20 @@ class TestABrokenPlacementFails:
     def test_for_a_death_that_goes_unnoticed(self, play):
         with pytest.raises(AssertionError):
             PlacementConformance().test_a_dead_server_is_a_tool_error(play)
+
+    def test_for_lost_updates(self, play, monkeypatch):
+        @asynccontextmanager
+        async def unguarded(self, site):
+            own = Broken(self.config)
+            own.tools = Toolbox([site.toolset])
+            own.specs, own.tools._turn = own.tools.specs, nullcontext()
+            yield own
+
+        monkeypatch.setattr(Broken, "open", unguarded)
+        meeting = threading.Barrier(16)  # every call has read the total before any writes it
+        monkeypatch.setattr(toolsets, "time", SimpleNamespace(sleep=lambda _: meeting.wait(60)))
+        with pytest.raises(AssertionError):
+            PlacementConformance().test_each_rollout_has_its_own_state_and_parallel_calls_lose_no_update(play)
 
     def test_but_not_for_what_it_does_right(self, play):
         PlacementConformance().test_a_call_past_its_deadline_holds_up_no_later_one(play)
