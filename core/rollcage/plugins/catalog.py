@@ -20,6 +20,9 @@ PLUGINS = {
         ("bridge:mcp", "placement:colocated", "placement:runtime", "placement:command", "placement:url"),
         ("kits",),
     ),
+    "compose": Plugin("plugins/compose", ("composer:compose", "placement:service"), ("kits", "mcp")),
+    "serve": Plugin("plugins/serve", ("command:serve", "executor:pool", "executor:server")),
+    "ray": Plugin("plugins/ray", ("executor:ray",), ("serve",)),
     "acp": Plugin("plugins-harnesses/acp", ("harness:acp",), ("mcp",)),
     "claude-code": Plugin("plugins-harnesses/claude-code", ("harness:claude-code",), ("acp", "kits")),
     "codex": Plugin("plugins-harnesses/codex", ("harness:codex",), ("acp", "kits")),
@@ -29,6 +32,9 @@ PLUGINS = {
     "bubblewrap": Plugin("plugins-runtimes/bubblewrap", ("runtime:bubblewrap",)),
     "docker": Plugin("plugins-runtimes/docker", ("runtime:docker",)),
     "podman": Plugin("plugins-runtimes/podman", ("runtime:podman",), ("docker",)),
+    "e2b": Plugin("plugins-runtimes/e2b", ("runtime:e2b",)),
+    "modal": Plugin("plugins-runtimes/modal", ("runtime:modal",)),
+    "prime": Plugin("plugins-runtimes/prime", ("runtime:prime",)),
 }
 
 # Optional dependencies, and the plugin whose extra each is. None stands for the core.

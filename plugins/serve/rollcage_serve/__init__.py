@@ -1,0 +1,36 @@
+"""A pool of worker processes, an environment server for trainers, and its client.
+
+`Client` is for trainers. `Pool`, `PoolSettings` and `Worker` are for executors whose workers live elsewhere.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+import rollcage as rc
+
+if TYPE_CHECKING:
+    from rollcage.contracts import Register
+    from rollcage_serve.client import Client as Client
+    from rollcage_serve.pool import Pool as Pool
+    from rollcage_serve.pool import PoolSettings as PoolSettings
+    from rollcage_serve.worker import Worker as Worker
+else:
+    _HOMES = {"Client": "client", "Pool": "pool", "PoolSettings": "pool", "Worker": "worker"}
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+@rc.hookimpl
+def rollcage_commands(register: Register) -> None:
+    register("serve", "rollcage_serve.command:Serve", summary="play the episodes that trainers ask for over HTTP")
+
+
+@rc.hookimpl
+def rollcage_executors(register: Register) -> None:
+    register("pool", "rollcage_serve.processes:ProcessPool", summary="in worker processes on this machine")
+    register("server", "rollcage_serve.remote:Remote", summary="on a `rollcage serve`")

@@ -1,0 +1,48 @@
+"""What client and server say to each other, besides a `Job` and its `Episode`."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict
+
+from rollcage.errors import RollcageError
+from rollcage.records import Job, Json
+
+RUN, CANCEL, HEALTH, METRICS, OPENAPI = "/v1/run", "/v1/cancel", "/v1/health", "/metrics", "/openapi.json"
+JSON, MSGPACK = "application/json", "application/msgpack"
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+
+class Cancel(_Body):
+    model_config = ConfigDict(extra="forbid")
+
+    id: Annotated[str, *Job.model_fields["id"].metadata]
+
+
+class Cancelled(_Body):
+    stopped: bool
+    """False if the run is unknown, finished, or already cancelled by its id."""
+
+
+class Health(_Body):
+    in_flight: int
+    """Runs that are accepted and not yet over."""
+    capacity: int | None
+    """How many of them play at once."""
+    queue: int
+    """How many more may wait."""
+    gauges: dict[str, float]
+    """The executor's own figures."""
+    config: Json
+
+
+class Problem(_Body):
+    error: str
+
+
+class Refusal(RollcageError):
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status

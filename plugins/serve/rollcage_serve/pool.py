@@ -1,0 +1,196 @@
+"""Spreads episodes over workers, replaces the workers that die, and plays their episodes again."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+from pydantic import Field
+
+from rollcage.contracts import Executor, Settings
+from rollcage.errors import ExecutorError, RollcageError
+from rollcage.records import Job, Json, dumps
+from rollcage_serve.memory import Memory
+from rollcage_serve.worker import Lost, Worker
+
+log = logging.getLogger("rollcage.serve")
+
+SHARED_TRIES = 2  # one death is likelier an accident than this episode's doing
+SPARES = 4
+FAILED_STARTS = 3  # in a row, for each worker, before episodes stop waiting for one
+
+
+class PoolSettings(Settings):
+    workers: int | None = Field(default=None, gt=0, le=4096)
+    start_timeout: float = Field(default=600, gt=0)
+    """Seconds for a worker to load the taskset and start its backends."""
+    cancel_timeout: float = Field(default=120, gt=0)
+    """Seconds for a worker to let go of a cancelled episode, before it is killed."""
+
+
+class Pool(Executor):
+    """A subclass says what a worker is.
+
+    When a worker dies, nothing tells which of its episodes was to blame. So an episode that has lost two is played
+    alone on a spare: an innocent one finishes there, and a deadly one is reported and harms no other.
+    """
+
+    Config = PoolSettings
+    config: PoolSettings
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self._tables: Json = {}
+        self._capacity = 0
+        self._team: list[Worker] = []
+        self._keepers: list[asyncio.Task[None]] = []
+        self._hired: set[Worker] = set()
+        self._leaving: set[asyncio.Task[None]] = set()
+        self._news = asyncio.Event()
+        self._spares: list[Worker] = []
+        self._spare_slots = asyncio.Semaphore(SPARES)
+        self._deadly: Memory[bytes, bool] = Memory(count=4096)
+        self._failure = ""
+        self._asked = self._suspects = self._failed_starts = self._deaths = 0
+
+    @abstractmethod
+    def hire(self, *, spare: bool) -> Worker:
+        """A worker that is not yet started. A spare must be able to start while all the others run."""
+
+    @abstractmethod
+    def default_size(self) -> int: ...
+
+    @property
+    def capacity(self) -> int:
+        return self._capacity
+
+    def gauges(self) -> Mapping[str, float]:
+        playing = sum(worker.load for worker in self._hired)
+        return {
+            "workers": len(self._living()),
+            "workers_lost": self._deaths,
+            "playing": playing,
+            "queued": self._asked - playing,
+        }
+
+    async def launch(self, tables: Json) -> Json:
+        self._tables, self._capacity = tables, tables["run"]["concurrency"]
+        self._slots = asyncio.Semaphore(self._capacity)
+        size = self.config.workers or min(self.default_size(), self._capacity)
+        try:
+            async with asyncio.TaskGroup() as group:
+                starts = [group.create_task(self._start()) for _ in range(size)]
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        self._team = [start.result() for start in starts]
+        self._keepers = [asyncio.create_task(self._keep(seat)) for seat in range(size)]
+        return tables
+
+    async def close(self) -> None:
+        for keeper in self._keepers:
+            keeper.cancel()
+        await asyncio.gather(*self._keepers, return_exceptions=True)
+        for worker in list(self._hired):
+            self._dismiss(worker)
+        await asyncio.gather(*self._leaving)
+
+    async def play(self, job: Job) -> bytes:
+        self._asked += 1
+        try:
+            async with self._slots:
+                for _ in range(0 if self._deadly and _digest(job) in self._deadly else SHARED_TRIES):
+                    with contextlib.suppress(Lost):
+                        return await (await self._least_busy()).play(job, self.config.cancel_timeout)
+                return await self._play_alone(job)
+        finally:
+            self._asked -= 1
+
+    def _living(self) -> list[Worker]:
+        return [worker for worker in self._team if not worker.lost.is_set()]
+
+    async def _least_busy(self) -> Worker:
+        while not (living := self._living()):
+            if self._failed_starts >= FAILED_STARTS * len(self._team):
+                raise ExecutorError(f"no worker will start: {self._failure}", fatal=True)
+            self._news.clear()
+            await self._news.wait()
+        return min(living, key=lambda worker: worker.load)
+
+    async def _play_alone(self, job: Job) -> bytes:
+        async with self._spare() as worker:
+            try:
+                return await worker.play(job, self.config.cancel_timeout)
+            except Lost:
+                self._deadly.keep(_digest(job), True)
+                raise ExecutorError(f"its worker {worker.fate} while playing nothing else") from None
+
+    @contextlib.asynccontextmanager
+    async def _spare(self) -> AsyncIterator[Worker]:
+        """Spares are kept only while some episode needs one."""
+        self._suspects += 1
+        try:
+            async with self._spare_slots:
+                while self._spares and self._spares[-1].lost.is_set():
+                    self._dismiss(self._spares.pop())
+                try:
+                    worker = self._spares.pop() if self._spares else await self._start(spare=True)
+                except RollcageError as error:
+                    raise ExecutorError(f"its workers died, and no other would start: {error}") from None
+                try:
+                    yield worker
+                finally:
+                    self._spares.append(worker)
+        finally:
+            self._suspects -= 1
+            while self._spares and not self._suspects:
+                self._dismiss(self._spares.pop())
+
+    async def _keep(self, seat: int) -> None:
+        while True:
+            worker = self._team[seat]
+            await worker.lost.wait()
+            log.warning("A worker %s. Starting another.", worker.fate)
+            self._deaths += 1
+            self._dismiss(worker)
+            self._team[seat] = await self._replacement()
+            self._news.set()
+
+    async def _replacement(self) -> Worker:
+        pause = 0.25
+        while True:
+            try:
+                worker = await self._start()
+            except RollcageError as error:
+                log.warning("A new worker did not start: %s", error)
+                self._failed_starts, self._failure = self._failed_starts + 1, str(error)
+                self._news.set()
+                await asyncio.sleep(pause := min(2 * pause, 30))
+            else:
+                self._failed_starts = 0
+                return worker
+
+    async def _start(self, *, spare: bool = False) -> Worker:
+        self._hired.add(worker := self.hire(spare=spare))
+        try:
+            async with asyncio.timeout(self.config.start_timeout):
+                await worker.start(self._tables)
+        except BaseException as error:
+            worker.lose("did not start")
+            self._dismiss(worker)
+            if isinstance(error, TimeoutError):
+                late = f"a worker was not ready within executor.start_timeout, {self.config.start_timeout:g} s"
+                raise ExecutorError(late) from None
+            raise
+        return worker
+
+    def _dismiss(self, worker: Worker) -> None:
+        self._hired.discard(worker)
+        self._leaving.add(leaving := asyncio.create_task(worker.close()))
+        leaving.add_done_callback(self._leaving.discard)
+
+
+def _digest(job: Job) -> bytes:
+    return hashlib.sha256(dumps(job.task)).digest()

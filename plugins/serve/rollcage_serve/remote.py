@@ -1,0 +1,60 @@
+"""The executor `server`: episodes are played by a `rollcage serve`."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Sequence
+
+from pydantic import field_validator
+
+from rollcage.contracts import Executor, Settings
+from rollcage.errors import ExecutorError, RollcageError, UsageError
+from rollcage.records import Job, Json
+from rollcage_serve.access import read_token
+from rollcage_serve.client import OWED_SECONDS, Client, checked_url
+
+log = logging.getLogger("rollcage.serve")
+
+
+class RemoteSettings(Settings):
+    url: str
+
+    _checked = field_validator("url")(checked_url)
+
+
+class Remote(Executor):
+    Config = RemoteSettings
+    config: RemoteSettings
+    capabilities = frozenset({"own_config"})
+
+    _client: Client | None = None
+
+    def check(self) -> None:
+        read_token()
+
+    def secrets(self) -> Sequence[str]:
+        return [token] if (token := read_token()) else []
+
+    async def launch(self, tables: Json) -> Json:
+        self._client = Client(self.config.url)
+        try:
+            served = (await self._client.health()).config
+        except ExecutorError as error:
+            raise UsageError(str(error)) from None
+        ours, theirs = ((config.get("reward") or {}).get("type") for config in (tables, served))
+        if ours and ours != theirs:
+            log.warning("The server scores with %s, not with %s.", theirs or "its tasks' own rewards", ours)
+        return served
+
+    async def play(self, job: Job) -> bytes:
+        assert self._client
+        try:
+            return await self._client.play(job)
+        except asyncio.CancelledError:
+            with contextlib.suppress(RollcageError, TimeoutError):  # the client's own cancel is not waited for
+                await asyncio.wait_for(self._client.cancel(job.id), OWED_SECONDS)
+            raise
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.close()

@@ -1,0 +1,105 @@
+"""The HTTP face of a `Desk`."""
+
+import contextlib
+import logging
+import re
+import socket
+from collections.abc import AsyncIterator
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+
+from rollcage.contracts import Executor
+from rollcage.records import Job, Json
+from rollcage_serve import api, bodies, limits
+from rollcage_serve.access import admit
+from rollcage_serve.api import Refusal
+from rollcage_serve.desk import Desk
+from rollcage_serve.metrics import Metrics
+from rollcage_serve.openapi import description
+
+# A proxy in front of the model may take its upstream's address or credentials from a request's body.
+_REDIRECTING = re.compile(r"url|api.?base|endpoint|api.?key|header|secret|password|authorization", re.IGNORECASE)
+_ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_MALFORMED = (HttpProcessingError, web.RequestPayloadError)
+
+# aiohttp's report of a malformed request quotes its bytes, which may hold the token. The sender gets a 400 anyway.
+log = logging.getLogger(__name__)
+log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], _MALFORMED)))
+
+
+class Server:
+    def __init__(self, executor: Executor, config: Json, *, queue: int, token: str | None) -> None:
+        self._metrics = Metrics()
+        self._config, self._token = config, token
+        self.desk = Desk(executor, queue, self._metrics.ended)
+
+    @contextlib.asynccontextmanager
+    async def listening(self, listener: socket.socket) -> AsyncIterator[None]:
+        """On the way out, each run that is left is answered as cancelled."""
+        app = web.Application(middlewares=[self._guard], client_max_size=limits.BODY_BYTES)
+        app.add_routes(
+            [
+                web.post(api.RUN, self._run),
+                web.post(api.CANCEL, self._cancel),
+                web.get(api.HEALTH, self._health),
+                web.get(api.METRICS, self._scrape),
+                web.get(api.OPENAPI, self._describe),
+            ]
+        )
+        runner = web.AppRunner(app, access_log=None, logger=log, handler_cancellation=True, shutdown_timeout=10)
+        await runner.setup()
+        try:
+            await web.SockSite(runner, listener, backlog=4096).start()
+            yield
+        finally:
+            await self.desk.close()
+            await runner.cleanup()
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            admit(request.headers, self._token)
+            return await handler(request)
+        except Refusal as refusal:
+            status, reason, headers = refusal.status, str(refusal), _ADVICE.get(refusal.status)
+        except web.HTTPClientError as error:
+            status, reason = error.status, f"{error.reason}. The API is described at {api.OPENAPI}."
+            headers = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else None
+        self._metrics.refused(status)
+        response = web.json_response({"error": reason}, status=status, headers=headers)
+        if not request.content.is_eof() or request.content.exception():  # aiohttp may hang up, so say so
+            response.force_close()
+        return response
+
+    async def _run(self, request: web.Request) -> web.Response:
+        job = await bodies.read(request, Job)
+        for key in filter(_REDIRECTING.search, job.sampling.extra if job.sampling else ()):
+            raise Refusal(422, f"sampling.extra.{key:.100}: a request cannot set addresses or credentials.")
+        return bodies.reply(request, await self.desk.run(job))
+
+    async def _cancel(self, request: web.Request) -> web.Response:
+        cancel = await bodies.read(request, api.Cancel)
+        return bodies.reply(request, api.Cancelled(stopped=await self.desk.cancel(cancel.id)))
+
+    async def _health(self, request: web.Request) -> web.Response:
+        desk = self.desk
+        if desk.draining:
+            raise Refusal(503, f"The server is shutting down, with {desk.in_flight} runs in flight.")
+        health = api.Health(
+            in_flight=desk.in_flight,
+            capacity=desk.executor.capacity,
+            queue=desk.queue,
+            gauges=dict(desk.executor.gauges()),
+            config=self._config,
+        )
+        return bodies.reply(request, health)
+
+    async def _scrape(self, request: web.Request) -> web.Response:
+        desk = self.desk
+        body = self._metrics.render({**desk.executor.gauges(), "in_flight": desk.in_flight, "draining": desk.draining})
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+    async def _describe(self, request: web.Request) -> web.Response:
+        return web.json_response(description())
