@@ -1,12 +1,13 @@
 """What cloud runtimes share, on a provider whose boxes are folders and whose streams are as bad as can be."""
 
 import asyncio
+import contextlib
 import hashlib
 import itertools
 import random
 import shutil
+import signal
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rollcage as rc
-from rollcage.contracts import Box, CloudRuntime, LocalPipe, cloud
+from rollcage.contracts import Box, CloudRuntime, LocalPipe, RemotePipe, cloud, machine
 from rollcage.errors import SandboxError, UsageError
 from rollcage.plugins.registry import installed
 from rollcage.sandbox import relay, strays, tether
@@ -146,6 +147,27 @@ async def test_the_link_goes_on_over_dropped_streams(folders, monkeypatch):
     assert runtime.spawns > 3
 
 
+async def test_the_link_advances_over_streams_that_each_carry_little_and_are_slow_to_write_to(folders, monkeypatch):
+    async def read(self):
+        data = (await self.pipe.read())[: max(0, 200_000 - getattr(self, "carried", 0))]
+        self.carried = getattr(self, "carried", 0) + len(data)
+        if not data:
+            raise ConnectionResetError
+        return data
+
+    async def write(self, data):
+        await asyncio.sleep(0.05)
+        await self.pipe.write(data)
+
+    runtime = folders()
+    monkeypatch.setattr(tether, "STALL", 20)
+    monkeypatch.setattr(Unreliable, "read", read)
+    monkeypatch.setattr(Unreliable, "write", write)
+    async with sandbox(runtime) as box:
+        assert (await box.exec("head -c 1000000 /dev/zero")).stdout_bytes == bytes(1_000_000)
+    assert runtime.spawns > 5
+
+
 async def test_a_dead_guest_and_a_missing_python_are_told_apart_from_a_dropped_stream(folders):
     async with sandbox(folders()) as box:
         with pytest.raises(SandboxError, match="died"):
@@ -168,7 +190,7 @@ async def test_a_box_is_renewed_while_it_lives_and_large_files_take_the_provider
         assert runtime.uploads == 2
         await runtime.deliver(box.name, {f"{box.workdir}/a kit": tmp_path / "tree"})
         assert await box.read_bytes("a kit/large") == data
-        Path(tempfile.gettempdir(), f".{box.name}-0.tgz").unlink(missing_ok=True)
+        assert not Path(f"/tmp/.{box.name}-0.tgz").exists()
         while not runtime.renewals:
             await asyncio.sleep(0.05)
     renewals = runtime.renewals
@@ -197,13 +219,91 @@ async def test_only_passing_troubles_are_tried_again_and_no_key_is_shown(folders
 def test_the_rate_of_creation_is_shared_through_the_machine(folders, monkeypatch):
     folders()
     clock = iter([100, 100, 100.25, 101, 101, 50, 50])
-    monkeypatch.setattr(cloud, "time", type("Clock", (), {"time": clock.__next__}))
-    assert [cloud._take_turn("Folders", 1) for _ in range(4)] == [
-        0,
-        0.75,
-        0,
-        0,
-    ]  # the last after the clock was set back
+    monkeypatch.setattr(machine, "time", type("Clock", (), {"time": clock.__next__}))
+    waits = [machine.take_turn("Folders", 1) for _ in range(4)]
+    assert waits == [0, 0.75, 0, 0]  # the last after the clock was set back
+
+
+async def test_a_relay_whose_host_has_gone_silent_dies_so_that_its_box_counts_as_idle(tmp_path):
+    command = [*tether.relay_command([sys.executable], "unused")[:-1], tmp_path, "1", "sleep", "4"]
+    pipe = await LocalPipe.start(command)
+    assert await pipe.process.wait() == -signal.SIGALRM
+    await pipe.close()
+
+
+class Quiet:
+    def __init__(self):
+        self.writes, self.closed = asyncio.Queue(), False
+        self.read, self.write = asyncio.Event().wait, self.writes.put
+
+    async def close(self):
+        self.closed = True
+        return ""
+
+
+async def test_an_idle_host_keeps_speaking_to_its_relay():
+    pipe = Quiet()
+    held = tether.Tether(lambda argv: asyncio.sleep(0, pipe), [], [], lease=0.03)
+    assert len({await asyncio.wait_for(pipe.writes.get(), 60) for _ in range(3)}) == 1
+    await held.close()
+
+
+@pytest.mark.parametrize("seconds", [0.01, 600])
+async def test_closing_during_a_spawn_closes_its_pipe_or_gives_up_on_it(monkeypatch, seconds):
+    monkeypatch.setattr(tether, "GRACE", 0.5)
+    pipe, begun = Quiet(), asyncio.Event()
+    held = tether.Tether(lambda argv: begun.set() or asyncio.sleep(seconds, pipe), [], [], lease=600)
+    await begun.wait()
+    await asyncio.wait_for(held.close(), 60)
+    assert pipe.closed == (seconds < 1)
+
+
+@pytest.mark.parametrize("lost", [False, True])
+async def test_a_remote_pipe_tells_an_exit_from_a_lost_stream(lost):
+    async def stream(*chunks):
+        for chunk in chunks:
+            yield chunk
+        if lost:
+            raise KeyError("the SDK's own")
+
+    released = asyncio.Queue()
+    pipe = RemotePipe(stream(b"a", b"", b"b"), stream(b"last ", b"words"), None, lambda: released.put(1))
+    assert [await pipe.read(), await pipe.read()] == [b"a", b"b"]
+    await asyncio.sleep(0)
+    if lost:
+        with pytest.raises(OSError, match="the SDK's own"):
+            await pipe.read()
+    else:
+        assert await pipe.read() == b""
+    assert (await pipe.close(), await pipe.close(), released.qsize()) == ("last words", "last words", 1)
+
+
+@pytest.mark.parametrize("error", [None, KeyError])
+@pytest.mark.parametrize("way", ["request", "write"])
+async def test_a_cancellation_that_an_sdk_swallows_still_takes_effect(folders, way, error):
+    async def call(*_):
+        user.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.sleep(60)
+        if error:
+            raise error
+
+    pipe = RemotePipe(asyncio.StreamReader(), asyncio.StreamReader(), call, lambda: asyncio.sleep(0))
+    user = asyncio.create_task(pipe.write(b"") if way == "write" else folders().request("call", call))
+    await asyncio.wait([user])
+    await pipe.close()
+    assert user.cancelled()
+
+
+def test_a_provider_is_left_only_the_policies_that_name_public_domains(folders):
+    class Firewalled(Folders):
+        async def restrict(self, name, network): ...
+
+    runtime = Firewalled(folders().config)
+    assert all(map(runtime.enforces, ["none", "open", ["example.com", "*.files.example.org", "1password.com"]]))
+    others = ["example.com:443", "localhost", "app.localhost", "db.internal", "intranet", "10.0.0.1", "[::1]"]
+    assert not any(runtime.enforces(["example.com", host]) for host in others)
+    assert not folders().enforces("none")
 
 
 class Boxed(rc.Task):

@@ -1,23 +1,27 @@
 """A base for runtimes whose boxes are a provider's, and cost money."""
 
 import asyncio
-import fcntl
-import hashlib
+import logging
 import os
 import random
+import re
 import shlex
-import tarfile
-import time
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, Literal, TypeVar
 
 from pydantic import Field
 
 from rollcage.concurrency import in_thread
+from rollcage.contracts import machine
+from rollcage.contracts.remote import cancellable
 from rollcage.contracts.runtime import Runtime, RuntimeSettings
 from rollcage.errors import SandboxError, UsageError, describe
+from rollcage.tasks.spec import Network, SandboxSpec
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -26,18 +30,25 @@ Trouble = Literal["passing", "account", "final"]
 
 TRIES = 6
 FIRST_WAIT = 0.5  # seconds
+BUILD_SECONDS = 3600
 
+_DOMAIN = re.compile(r"(\*\.)?([\w-]+\.)+(?!(localhost|local|internal)$)[a-z][\w-]*", re.IGNORECASE | re.ASCII)
 _random = random.SystemRandom()
 
 
 class CloudRuntime(Runtime):
-    """`spawn` is called again whenever a stream drops, and only ASCII passes through its pipes."""
+    """`spawn` is called again whenever a stream drops, and only ASCII passes through its pipes.
+
+    `create` can ignore its `mounts`: the core copies them in through `upload`.
+    """
 
     class Config(RuntimeSettings):
         lease_seconds: float = Field(default=600, ge=1, le=86_400)
-        """How long a box outlives a host that has vanished."""
+        """How long a box outlives a host that has vanished. Where the provider goes by idleness, up to twice that."""
         creates_per_second: float = Field(default=5, gt=0)
         """For all of this user's processes on this machine together."""
+        egress: Literal["provider", "proxy"] = "provider"
+        """Who enforces a list of domains. Any other list is always the proxy's, on this machine."""
 
     config: Config
     title: ClassVar[str]
@@ -47,18 +58,26 @@ class CloudRuntime(Runtime):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self._line = asyncio.Lock()
+        self._built: dict[str, str] = {}
 
     @abstractmethod
     def classify(self, error: Exception) -> Trouble:
         """What an exception of the provider's SDK means."""
 
     @abstractmethod
-    async def renew(self, name: str) -> None:
-        """Make the box last `lease_seconds` from now. The core calls this three times in each lease."""
-
-    @abstractmethod
     async def upload(self, name: str, source: Path, path: str) -> None:
         """Copy a file into the box by the provider's own transfer, which is quicker than the link."""
+
+    async def renew(self, name: str) -> None:
+        """Make the box last `lease_seconds` from now. The core calls this three times in each lease.
+
+        This one suits a provider that ends idle boxes.
+        """
+        await self.run("renew a lease", name, "true")
+
+    def explain(self, error: Exception) -> str:
+        """The provider's words."""
+        return describe(error)
 
     def check(self) -> None:
         if missing := [name for name in self.credentials if not os.environ.get(name, "").strip()]:
@@ -67,18 +86,45 @@ class CloudRuntime(Runtime):
     def secrets(self) -> Sequence[str]:
         return [os.environ.get(name, "").strip() for name in self.credentials]
 
+    def admit(self, spec: SandboxSpec) -> None:
+        if spec.processes:
+            raise UsageError(f"{self.title} cannot limit processes.")
+
+    def enforces(self, network: Network) -> bool:
+        """A runtime that defines `restrict` gets the policies that name only public domains, with no ports."""
+        if type(self).restrict is Runtime.restrict or self.config.egress == "proxy":
+            return False
+        return isinstance(network, str) or (bool(network) and all(map(_DOMAIN.fullmatch, network)))
+
+    async def architecture(self, spec: SandboxSpec) -> str:
+        return "x86_64"
+
+    @staticmethod
+    def run_of(name: str) -> str:
+        """What a run's label and its boxes' names have in common, since providers match a tag only as a whole."""
+        return "-".join(name.split("-")[:2])
+
+    @staticmethod
+    def by_status(status: int) -> Trouble:
+        """`classify`, for an HTTP status."""
+        if status in (401, 402, 403):
+            return "account"
+        return "passing" if status in (408, 429, 500, 502, 503, 504) else "final"
+
     async def request(self, purpose: str, call: Callable[[], Awaitable[T]], seconds: float = 60) -> T:
         """Make a call that is safe to repeat, with a deadline for each try. `purpose` completes "could not ..."."""
         for tries in range(1, TRIES + 1):
             deadline = asyncio.timeout(seconds)
             try:
-                async with deadline:
-                    return await call()
+                with cancellable():
+                    async with deadline:
+                        return await call()
             except SandboxError:
                 raise
             except Exception as error:
-                trouble = "passing" if deadline.expired() else self.classify(error)
-                cause = f"no answer within {seconds:g} s" if deadline.expired() else describe(error)
+                lost = deadline.expired() or isinstance(error, ConnectionError)
+                trouble = "passing" if lost else self.classify(error)
+                cause = f"no answer within {seconds:g} s" if deadline.expired() else self.explain(error)
             if trouble != "passing" or tries == TRIES:
                 break
             await asyncio.sleep(FIRST_WAIT * 2 ** (tries - 1) * _random.uniform(0.5, 1))
@@ -86,64 +132,59 @@ class CloudRuntime(Runtime):
             cause = cause.replace(secret, "[redacted]")
         raise SandboxError(f"{self.title} could not {purpose}: {cause[:2000]}", fatal=trouble == "account")
 
+    async def run(self, purpose: str, name: str, script: str, seconds: float = 60) -> None:
+        """A `request` that runs a shell script in the box, without the guest."""
+
+        async def attempt() -> None:
+            pipe, output = await self.spawn(name, ["sh", "-c", f"{{ {script}; }} 2>&1 && echo succeeded"]), b""
+            try:
+                while chunk := await pipe.read():
+                    output = (output + chunk)[-2000:]
+            finally:
+                errors = await pipe.close()
+            if not output.endswith(b"succeeded\n"):
+                words = f"{output.decode(errors='replace')} {errors}".strip()
+                raise SandboxError(f"{self.title} could not {purpose}: {words}")
+
+        await self.request(purpose, attempt, seconds)
+
+    async def build_once(
+        self,
+        spec: SandboxSpec,
+        find: Callable[[str], Awaitable[str | None]],
+        build: Callable[[str], Awaitable[object]],
+        *settings: object,
+    ) -> str:
+        """The provider's reference to the spec's image, which only one of this machine's processes builds.
+
+        `find` and `build` get a name that changes with the image, the Dockerfile's folder and `settings`.
+        """
+        key = repr((spec.image, spec.dockerfile, settings))
+        if key not in self._built:
+            name = f"rollcage-{await in_thread(partial(machine.fingerprint, (spec.image, settings), spec.dockerfile))}"
+            look = partial(self.request, "look for an image", partial(find, name))
+            async with machine.building(f"{self.title}-{name}") as success:
+                # A provider may know the name of a build that failed.
+                if not (found := success.exists() and await look()):
+                    log.warning("Building %s on %s. This happens once.", spec.dockerfile or spec.image, self.title)
+                    await self.request("build an image", partial(build, name), BUILD_SECONDS)
+                    if not (found := await look()):
+                        raise SandboxError(f"{self.title} does not list the image {name}, which it has just built")
+                    success.touch()
+            self._built[key] = found
+        return self._built[key]
+
     async def queue(self) -> None:
         """Wait until another box may be made. The time of the last is kept in a file, which other processes share."""
         async with self._line:
-            while (wait := _take_turn(self.title, 1 / self.config.creates_per_second)) > 0:  # noqa: ASYNC110
+            while (wait := machine.take_turn(self.title, 1 / self.config.creates_per_second)) > 0:  # noqa: ASYNC110
                 await asyncio.sleep(wait)
 
     async def deliver(self, name: str, mounts: Mapping[str, Path]) -> None:
         """Stand in for `mounts` by copying them into a new box, which needs `sh`, `tar` and `gzip`."""
         for number, (target, source) in enumerate(mounts.items()):
             archive, place = f"/tmp/.{name}-{number}.tgz", shlex.quote(target)
-            await self.upload(name, await in_thread(lambda source=source: _archive(source)), archive)  # type: ignore[misc]
-            script = f"mkdir -p {place} && tar -xzf {archive} -C {place} 2>&1 && echo unpacked"
-            await self.request(f"unpack {target}", lambda script=script: self._succeed(name, script), 600)  # type: ignore[misc]
-
-    async def _succeed(self, name: str, script: str) -> None:
-        pipe, output = await self.spawn(name, ["sh", "-c", script]), b""
-        try:
-            while chunk := await pipe.read():
-                output = (output + chunk)[-2000:]
-        finally:
-            errors = await pipe.close()
-        if not output.endswith(b"unpacked\n"):
-            raise SandboxError(f"a kit could not be unpacked: {output.decode(errors='replace')} {errors}".strip())
-
-
-def _cache() -> Path:
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rollcage/cloud")
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
-def _take_turn(provider: str, gap: float) -> float:
-    """Zero if the turn was taken, and otherwise how long to wait for the next."""
-    with (_cache() / f"{provider}.last").open("a+") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        file.seek(0)
-        since = time.time() - float(file.read() or 0)
-        if 0 <= since < gap:
-            return gap - since
-        file.truncate(0)
-        file.write(repr(time.time()))
-        return 0
-
-
-def _archive(folder: Path) -> Path:
-    """Made once for the machine, since a kit's folder never changes."""
-
-    def roots(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        member.uid = member.gid = 0
-        member.uname = member.gname = ""
-        return member
-
-    identity = f"{folder.resolve()} {folder.stat().st_mtime_ns}"
-    path = _cache() / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.tgz"
-    with path.with_suffix(".lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not path.exists():
-            with tarfile.open(path.with_suffix(".partial"), "w:gz", compresslevel=1) as archive:
-                archive.add(folder, ".", filter=roots)
-            path.with_suffix(".partial").rename(path)
-    return path
+            await self.upload(name, await in_thread(partial(machine.archive, source)), archive)
+            unpack = f"mkdir -p {place} && tar -xzf {archive} -C {place} && rm -f {archive}"
+            # The archive is gone if an earlier try succeeded and only its answer was lost.
+            await self.run(f"unpack {target}", name, f"[ ! -e {archive} ] && [ -d {place} ] || {{ {unpack}; }}", 600)

@@ -62,7 +62,8 @@ class Yard:
         spawn: Callable[[Sequence[str]], Awaitable[Pipe]] = partial(runtime.spawn, name)
         if isinstance(runtime, CloudRuntime):
             stack.callback(asyncio.create_task(_keep_leased(runtime, name)).cancel)
-            spawn = partial(_tethered, spawn, relay_command(python, name))
+            await runtime.deliver(name, mounts)
+            spawn = partial(_tethered, spawn, relay_command(python, name), runtime.config.lease_seconds)
         if "isolation" in runtime.capabilities or isinstance(runtime, CloudRuntime):
             return name, box, await connect(name, spawn, python, stack)
         # Boxes that are only folders of this machine share one guest, which spares each the start of a Python.
@@ -95,9 +96,9 @@ async def connect(
 
 
 async def _tethered(
-    spawn: Callable[[Sequence[str]], Awaitable[Pipe]], relay: Sequence[str], guest: Sequence[str]
+    spawn: Callable[[Sequence[str]], Awaitable[Pipe]], relay: Sequence[str], lease: float, guest: Sequence[str]
 ) -> Pipe:
-    return Tether(lambda argv: uninterrupted(_within(TEARDOWN_SECONDS, spawn(argv))), relay, guest)
+    return Tether(lambda argv: _within(TEARDOWN_SECONDS, spawn(argv)), relay, guest, lease)
 
 
 async def _keep_leased(runtime: CloudRuntime, name: str) -> None:

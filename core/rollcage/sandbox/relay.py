@@ -11,13 +11,14 @@ import binascii
 import contextlib
 import os
 import select
+import signal
 import socket
 import subprocess
 import sys
 import threading
 
 WINDOW = 4 << 20  # bytes that may await an acknowledgement
-PIECE = 192 << 10
+PIECE = 48 << 10  # a line counts only once it is whole, so a long one might never cross a bad stream
 LONGEST_LINE = PIECE * 2
 ENDED = b"ended"
 
@@ -40,8 +41,12 @@ class Channel:
 
     def attach(self) -> None:
         self._sent = self._acknowledged
-        self._told = -1
         self._partial = b""
+        self.greet()
+
+    def greet(self) -> None:
+        """Have a line go out even if there is nothing to say."""
+        self._told = -1
 
     def outgoing(self, patience: int = 0) -> bytes:
         """The next line, if there is anything to say. Up to `patience` bytes go unacknowledged until there is."""
@@ -90,6 +95,7 @@ class Keeper:
         self.server = server
         self.peer: socket.socket | None = None
         self.channel = Channel()
+        self.lines_before_peer = 0
         self.to_peer, self.to_guest = bytearray(), bytearray()
         self.guest, theirs = socket.socketpair()  # unlike a pipe, it cannot be opened through /proc
         subprocess.Popen(argv, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=theirs.fileno())
@@ -99,7 +105,8 @@ class Keeper:
 
     def serve(self) -> None:
         while self.guest_lives or self.channel.unacknowledged:
-            if self.peer and not self.to_peer:
+            # A peer that returns first says how much it has, or each short-lived stream would carry the same bytes.
+            if self.peer and not self.to_peer and not 0 < self.channel.lines == self.lines_before_peer:
                 self.to_peer += self.channel.outgoing()
             reading, writing = [self.server], []
             if self.guest_lives:
@@ -142,7 +149,7 @@ class Keeper:
     def replace_peer(self, peer: socket.socket | None) -> None:
         if self.peer:
             self.peer.close()
-        self.peer = peer
+        self.peer, self.lines_before_peer = peer, self.channel.lines
         self.to_peer.clear()
         self.channel.attach()
         if peer:
@@ -166,16 +173,24 @@ def start_keeper(path: str, argv: list[str]) -> None:
             nowhere = os.open(os.devnull, os.O_RDWR)
             for descriptor in (0, 1, 2):
                 os.dup2(nowhere, descriptor)
+            with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as file:
+                if b"\0LC_CTYPE=" not in b"\0" + file.read():
+                    os.environ.pop("LC_CTYPE", None)  # Python set it for itself
             Keeper(server, argv).serve()
         finally:
             os._exit(0)
 
 
-def main(folder: str, *guest: str) -> None:
-    """`guest` is its command, and is given only until the host has heard from the keeper."""
+def main(folder: str, lease: str, *guest: str) -> None:
+    """`guest` is its command, and is given only until the host has heard from the keeper.
+
+    The relay dies after `lease` seconds with no input: to a provider, a box with a running command is never idle.
+    """
     path = f"{folder}/link"
     if guest:
         start_keeper(path, list(guest))
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(int(lease))
     keeper = socket.socket(socket.AF_UNIX)
     try:
         keeper.connect(path)
@@ -186,6 +201,7 @@ def main(folder: str, *guest: str) -> None:
     def inward() -> None:
         with contextlib.suppress(OSError):
             for chunk in iter(lambda: os.read(0, 1 << 20), b""):
+                signal.alarm(int(lease))
                 keeper.sendall(chunk)
             keeper.shutdown(socket.SHUT_RDWR)
 

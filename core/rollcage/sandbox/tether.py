@@ -2,15 +2,18 @@
 
 import asyncio
 import functools
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from importlib import resources
 
+from rollcage.concurrency import uninterrupted
 from rollcage.contracts import Pipe
 from rollcage.errors import SandboxError, describe
 from rollcage.sandbox.relay import WINDOW, Broken, Channel
 
 TRIES = 8  # attachments in a row that bring nothing new
 STALL = 20  # seconds without an acknowledgement, after which a stream counts as dropped
+GRACE = 5  # seconds for which closing waits for a spawn that is under way
 
 _LONGEST_WRITE = 1 << 20
 
@@ -22,11 +25,16 @@ def _source() -> str:
 
 class Tether:
     def __init__(
-        self, spawn: Callable[[Sequence[str]], Awaitable[Pipe]], relay: Sequence[str], guest: Sequence[str]
+        self,
+        spawn: Callable[[Sequence[str]], Awaitable[Pipe]],
+        relay: Sequence[str],
+        guest: Sequence[str],
+        lease: float,
     ) -> None:
-        """`relay` comes from `relay_command`, and `guest` starts the guest."""
+        """`relay` comes from `relay_command`, and `guest` starts the guest. `lease` is in seconds."""
         self._spawn = spawn
-        self._relay = relay
+        self._relay = [*relay, str(math.ceil(lease))]
+        self._lease = lease
         self._guest = guest
         self._channel = Channel()
         self._inbox = bytearray()
@@ -81,20 +89,18 @@ class Tether:
         """Serve one stream until it is lost. Returns whether that was by the relay's own exit."""
         channel = self._channel
         lines, self._heard = channel.lines, False
+        spawning = asyncio.ensure_future(self._spawn([*self._relay, *(() if lines else self._guest)]))
+        jobs: list[asyncio.Task[None]] = []
         try:
-            pipe = await self._spawn([*self._relay, *(() if lines else self._guest)])
-        except OSError as error:
-            self._complaint = describe(error)
-            return False
-        channel.attach()
-        jobs = [asyncio.create_task(job) for job in (self._receive(pipe), self._transmit(pipe), self._watch())]
-        try:
-            await asyncio.wait(jobs, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([spawning])  # a cancellation leaves it running, so that its pipe can be closed
+            if not spawning.exception():
+                pipe = spawning.result()
+                channel.attach()
+                work = self._receive(pipe), self._transmit(pipe), self._watch(), self._beat()
+                jobs += map(asyncio.create_task, work)
+                await asyncio.wait(jobs, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            for job in jobs:
-                job.cancel()
-            outcomes = await asyncio.gather(*jobs, return_exceptions=True)
-            last_words = await pipe.close()
+            outcomes, last_words = await uninterrupted(_let_go(spawning, jobs))
         self._heard = channel.lines > lines
         errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
         self._complaint = last_words or (describe(errors[0]) if errors else "")
@@ -126,6 +132,13 @@ class Tether:
                 raise
             lines.clear()
 
+    async def _beat(self) -> None:
+        """Shows the relay that the host is still there."""
+        while True:
+            await asyncio.sleep(self._lease / 3)
+            self._channel.greet()
+            self._changed.set()
+
     async def _watch(self) -> None:
         """Counts ticks rather than time, so that a host which was suspended blames no stream."""
         quiet, lines = 0, self._channel.lines
@@ -134,6 +147,19 @@ class Tether:
             waiting = self._channel.unacknowledged and self._channel.lines == lines and len(self._inbox) < WINDOW
             quiet, lines = quiet + 1 if waiting else 0, self._channel.lines
         raise TimeoutError(f"the stream was silent for {STALL:g} s")
+
+
+async def _let_go(
+    spawning: asyncio.Future[Pipe], jobs: Sequence[asyncio.Task[None]]
+) -> tuple[Sequence[BaseException | None], str]:
+    """End one attachment. Returns how each job ended, or else why the spawn failed, and the pipe's last words."""
+    for job in jobs:
+        job.cancel()
+    outcomes = await asyncio.gather(*jobs, return_exceptions=True)
+    await asyncio.wait([spawning], timeout=GRACE)
+    spawning.cancel()
+    [pipe] = await asyncio.gather(spawning, return_exceptions=True)
+    return ([pipe], "") if isinstance(pipe, BaseException) else (outcomes, await pipe.close())
 
 
 def relay_command(python: Sequence[str], name: str) -> list[str]:

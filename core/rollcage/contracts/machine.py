@@ -1,0 +1,76 @@
+"""What all of a user's processes on this machine share about cloud providers, through files in the cache."""
+
+import asyncio
+import fcntl
+import hashlib
+import os
+import tarfile
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+
+def _cache() -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rollcage/cloud")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def take_turn(provider: str, gap: float) -> float:
+    """Zero if the turn was taken, and otherwise how long to wait for the next."""
+    with (_cache() / f"{provider}.last").open("a+") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.seek(0)
+        since = time.time() - float(file.read() or 0)
+        if 0 <= since < gap:
+            return gap - since
+        file.truncate(0)
+        file.write(repr(time.time()))
+        return 0
+
+
+@asynccontextmanager
+async def building(name: str) -> AsyncIterator[Path]:
+    """Keep other builders of this name waiting. Yields the file whose existence says that a build has succeeded."""
+    with (_cache() / f"{name}.lock").open("a") as lock:
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                await asyncio.sleep(0.2)
+        yield _cache() / f"{name}.built"
+
+
+def fingerprint(settings: object, dockerfile: Path | None) -> str:
+    """Changes with the settings, and with any file of the build's context, but not with where that is."""
+    digest = hashlib.sha256(repr((settings, dockerfile and dockerfile.name)).encode())
+    for path in sorted(dockerfile.parent.rglob("*")) if dockerfile else ():
+        assert dockerfile
+        digest.update(repr((str(path.relative_to(dockerfile.parent)), path.lstat().st_mode)).encode())
+        if path.is_symlink():
+            digest.update(bytes(path.readlink()))
+        if path.is_file():
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:24]
+
+
+def archive(folder: Path) -> Path:
+    """Made once, since a kit's folder never changes."""
+
+    def roots(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        member.uid = member.gid = 0
+        member.uname = member.gname = ""
+        return member
+
+    identity = f"{folder.resolve()} {folder.stat().st_mtime_ns}"
+    path = _cache() / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.tgz"
+    with path.with_suffix(".lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists():
+            with tarfile.open(path.with_suffix(".partial"), "w:gz", compresslevel=1) as packed:
+                packed.add(folder.resolve(), ".", filter=roots)
+            path.with_suffix(".partial").rename(path)
+    return path
