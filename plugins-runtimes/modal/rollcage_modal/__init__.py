@@ -1,0 +1,15 @@
+"""Sandboxes in Modal's cloud."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import rollcage as rc
+
+if TYPE_CHECKING:
+    from rollcage.contracts import Register
+
+
+@rc.hookimpl
+def rollcage_runtimes(register: Register) -> None:
+    register("modal", "rollcage_modal.runtime:Modal", summary="Sandboxes in Modal's cloud")

@@ -1,0 +1,163 @@
+"""A box is a Modal sandbox. The SDK is imported late, as every runtime's module is loaded to choose the default."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+import rollcage as rc
+from rollcage.contracts import Box, CloudRuntime, Network, Pipe, RemotePipe, Trouble
+from rollcage.errors import UsageError
+
+if TYPE_CHECKING:
+    import modal
+
+DEFAULT_IMAGE = "python:3.12-slim"
+
+
+class Modal(CloudRuntime):
+    class Config(CloudRuntime.Config):
+        lifetime_seconds: int = Field(default=86_400, ge=60, le=86_400)
+        """When a box ends, whatever it is doing."""
+        gpu_type: str | None = None
+        region: str | None = None
+        app: str = "rollcage"
+        """The Modal app that the boxes belong to. It is made if need be."""
+
+    config: Config
+    title, credentials = "Modal", ("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET")
+    capabilities = frozenset({"isolation", "remote", "images", "builds", "limits", "gpus", "users", "mounts"})
+    _client: modal.Client
+    _app: modal.App
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._images: dict[tuple[str | None, Path | None], modal.Image] = {}
+        self._boxes: dict[str, modal.Sandbox] = {}
+
+    def admit(self, spec: rc.SandboxSpec) -> None:
+        super().admit(spec)
+        if spec.gpus and not self.config.gpu_type:
+            raise UsageError("gpus on Modal need runtime.gpu_type, such as T4.")
+
+    async def start(self) -> None:
+        import modal
+
+        if not hasattr(self, "_client"):
+            self._client = await self.request("connect", partial(modal.Client.from_credentials.aio, *self.secrets()))
+        look_up = partial(modal.App.lookup.aio, self.config.app, client=self._client, create_if_missing=True)
+        self._app = await self.request("open the app", look_up)
+
+    async def close(self) -> None:
+        if hasattr(self, "_client"):
+            await self._client.close.aio()
+
+    async def prepare(self, spec: rc.SandboxSpec) -> None:
+        import modal
+
+        async def build() -> modal.Image:
+            if spec.dockerfile:
+                image = modal.Image.from_dockerfile(spec.dockerfile, context_dir=spec.dockerfile.parent)
+            else:
+                image = modal.Image.from_registry(spec.image or DEFAULT_IMAGE)
+            return await image.entrypoint([]).build.aio(self._app)  # Modal keeps it, and builds only what changed
+
+        self._images[spec.image, spec.dockerfile] = await self.request("build an image", build, 3600)
+
+    async def create(self, name: str, spec: rc.SandboxSpec, mounts: Mapping[str, Path]) -> Box:
+        import modal
+
+        config = self.config
+
+        async def make() -> modal.Sandbox:
+            try:
+                return await modal.Sandbox.create.aio(
+                    *("sleep", str(config.lifetime_seconds)),
+                    app=self._app,
+                    client=self._client,
+                    name=name,
+                    tags={"rollcage-run": self.run_of(name), "rollcage-name": name},
+                    image=self._images[spec.image, spec.dockerfile],
+                    cpu=(spec.cpus, spec.cpus) if spec.cpus else None,  # a request alone would be no limit
+                    memory=(spec.memory_mb, spec.memory_mb) if spec.memory_mb else None,
+                    gpu=f"{config.gpu_type}:{spec.gpus}" if spec.gpus else None,
+                    region=config.region,
+                    outbound_policy=_policy(spec.network or "none"),
+                    timeout=config.lifetime_seconds,
+                    idle_timeout=math.ceil(min(config.lease_seconds, config.lifetime_seconds)),
+                )
+            except modal.exception.AlreadyExistsError:  # an earlier try's reply was lost
+                return await modal.Sandbox.from_name.aio(config.app, name, client=self._client)
+
+        self._boxes[name] = await self.request("make a sandbox", make, 300)
+        return Box()
+
+    async def spawn(self, name: str, argv: Sequence[str]) -> Pipe:
+        process = await self.request("start a process", lambda: self._boxes[name].exec.aio(*argv, text=False))
+
+        async def send(data: bytes) -> None:
+            process.stdin.write(data)
+            await process.stdin.drain.aio()
+
+        return RemotePipe(process.stdout, process.stderr, send, process.stdout.aclose)
+
+    async def upload(self, name: str, source: Path, path: str) -> None:
+        await self.request("upload a file", lambda: self._boxes[name].filesystem.copy_from_local.aio(source, path), 600)
+
+    async def restrict(self, name: str, network: Network) -> None:
+        replace = partial(self._boxes[name].set_outbound_policy.aio, _policy(network))
+        await self.request("change the network policy", replace)
+
+    async def destroy(self, name: str) -> None:
+        import modal
+
+        async def terminate(box: modal.Sandbox) -> None:
+            with contextlib.suppress(modal.exception.NotFoundError):
+                await box.terminate.aio()
+
+        known = self._boxes.pop(name, None)
+        for box in [known] if known else await self._tagged({"rollcage-name": name}):
+            try:
+                await self.request("end a sandbox", partial(terminate, box))
+            finally:
+                await box.detach.aio()  # type: ignore[no-untyped-call]
+
+    async def list(self, label: str) -> Sequence[str]:
+        boxes = await self._tagged({"rollcage-run": self.run_of(label)})
+        names = [(await self.request("read a sandbox's tags", box.get_tags.aio))["rollcage-name"] for box in boxes]
+        return [name for name in names if name.startswith(label)]
+
+    def classify(self, error: Exception) -> Trouble:
+        from modal import exception as kinds
+
+        if isinstance(error, kinds.AuthError | kinds.PermissionDeniedError):
+            return "account"
+        if isinstance(error, kinds.ResourceExhaustedError):  # only its words tell a spent budget from a rate limit
+            return "account" if re.search(r"spend|billing|payment|quota", str(error), re.IGNORECASE) else "passing"
+        passing = kinds.ServiceError | kinds.InternalError | kinds.ConnectionError
+        return "passing" if isinstance(error, passing) or type(error).__name__ == "StreamTerminatedError" else "final"
+
+    async def _tagged(self, tags: dict[str, str]) -> Sequence[modal.Sandbox]:
+        import modal
+
+        async def every() -> Sequence[modal.Sandbox]:
+            return [
+                box async for box in modal.Sandbox.list.aio(app_id=self._app.app_id, tags=tags, client=self._client)
+            ]
+
+        return await self.request("list sandboxes", every)
+
+
+def _policy(network: Network) -> modal.OutboundPolicy:
+    """Even `none` is a policy, since a box that is made with `block_network` can never be given another."""
+    from modal import OutboundPolicy, OutboundRoute
+
+    named = [] if isinstance(network, str) else [OutboundRoute.tls(domains=network)]
+    return OutboundPolicy(routes=[*named, OutboundRoute.any() if network == "open" else OutboundRoute.any().block()])

@@ -1,0 +1,156 @@
+"""A box is a Prime sandbox. The SDK is imported late, as every runtime's module is loaded to choose the default."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+import rollcage as rc
+from rollcage.contracts import Box, CloudRuntime, Network, Pipe, RemotePipe, Trouble
+from rollcage.errors import SandboxError, UsageError
+from rollcage_prime import images
+
+if TYPE_CHECKING:
+    from prime_sandboxes import AsyncSandboxClient, Sandbox
+
+DEFAULT_IMAGE = "python:3.12-slim"
+
+
+class Prime(CloudRuntime):
+    class Config(CloudRuntime.Config):
+        lifetime_seconds: int = Field(default=86_400, ge=60)
+        """When a box ends, whatever it is doing."""
+        gpu_type: str | None = None
+        region: str | None = None
+
+    config: Config
+    title, credentials = "Prime", ("PRIME_API_KEY",)
+    capabilities = frozenset({"isolation", "remote", "images", "builds", "limits", "disk", "gpus", "users", "mounts"})
+    _client: AsyncSandboxClient
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._ids: dict[str, str] = {}
+
+    def admit(self, spec: rc.SandboxSpec) -> None:
+        super().admit(spec)
+        if spec.gpus and not self.config.gpu_type:
+            raise UsageError("gpus on Prime need runtime.gpu_type.")
+
+    async def start(self) -> None:
+        from prime_sandboxes import AsyncSandboxClient
+
+        self._client = AsyncSandboxClient(api_key=self.secrets()[0])
+
+    async def close(self) -> None:
+        if hasattr(self, "_client"):
+            await self._client.aclose()
+
+    async def prepare(self, spec: rc.SandboxSpec) -> None:
+        await self._image(spec)
+
+    async def create(self, name: str, spec: rc.SandboxSpec, mounts: Mapping[str, Path]) -> Box:
+        from prime_sandboxes import CreateSandboxRequest
+
+        config, network = self.config, spec.network or "none"
+        wanted = CreateSandboxRequest(
+            name=name,
+            idempotency_key=name,
+            labels=[self.run_of(name), name],
+            docker_image=await self._image(spec),
+            cpu_cores=spec.cpus or 1,
+            memory_gb=(spec.memory_mb or 1024) / 1024,
+            disk_size_gb=spec.disk_mb and spec.disk_mb / 1024,
+            gpu_count=spec.gpus or 0,
+            gpu_type=config.gpu_type if spec.gpus else None,
+            region=config.region,
+            network_allowlist=None if network == "open" else [] if network == "none" else network,
+            timeout_minutes=math.ceil(config.lifetime_seconds / 60),
+            idle_timeout_minutes=math.ceil(min(config.lease_seconds, config.lifetime_seconds) / 60),
+        )
+        self._ids[name] = (await self.request("make a sandbox", partial(self._client.create, wanted))).id
+        await self.request("start a sandbox", partial(self._client.wait_for_creation, self._ids[name]), 600)
+        return Box()
+
+    async def spawn(self, name: str, argv: Sequence[str]) -> Pipe:
+        # The SDK would go on trying for minutes to reach a sandbox that has ended.
+        state = await self.request("find a sandbox", partial(self._client.get, self._ids[name]))
+        if state.status != "RUNNING":
+            reason = state.error_message or state.termination_reason or "no reason given"
+            raise SandboxError(f"Prime reports it as {state.status}: {reason}")
+        start = partial(self._client.open_process, self._ids[name], f"exec {shlex.join(argv)}", user="root")
+        process = await self.request("start a process", start)
+        return RemotePipe(process.stdout, process.stderr, process.write_stdin, process.detach)
+
+    async def upload(self, name: str, source: Path, path: str) -> None:
+        send = partial(self._client.upload_file, self._ids[name], path, str(source), timeout=600)
+        await self.request("upload a file", send, 600)
+
+    async def restrict(self, name: str, network: Network) -> None:
+        async def replace() -> None:
+            allow = None if network == "none" else ["*"] if network == "open" else network
+            status = await self._client.set_network(self._ids[name], allow=allow, deny=None if allow else ["*"])
+            while not status.applied:
+                await asyncio.sleep(0.2)
+                status = await self._client.get_network(self._ids[name])
+
+        await self.request("change the network policy", replace)
+
+    async def destroy(self, name: str) -> None:
+        async def delete(identifier: str) -> None:
+            try:
+                await self._client.delete(identifier)
+            except Exception as error:
+                if _status(error) != 404:
+                    raise
+
+        known = self._ids.pop(name, None)
+        for identifier in [known] if known else [sandbox.id for sandbox in await self._labelled(name)]:
+            await self.request("delete a sandbox", partial(delete, identifier))
+
+    async def list(self, label: str) -> Sequence[str]:
+        return [sandbox.name for sandbox in await self._labelled(self.run_of(label)) if sandbox.name.startswith(label)]
+
+    def classify(self, error: Exception) -> Trouble:
+        import httpx
+        from prime_sandboxes import UploadTimeoutError
+
+        if status := _status(error):
+            return self.by_status(status)
+        lost = any(isinstance(link, httpx.TransportError | UploadTimeoutError) for link in (error, error.__cause__))
+        return "passing" if lost or re.search(r"\((unavailable|deadline_exceeded)\)", str(error)) else "final"
+
+    def explain(self, error: Exception) -> str:
+        response = getattr(error.__cause__, "response", None)  # the SDK drops what a 402 says
+        return super().explain(error) + (f" {response.text}" if response and response.status_code == 402 else "")
+
+    async def _image(self, spec: rc.SandboxSpec) -> str:
+        if not spec.dockerfile:
+            return spec.image or DEFAULT_IMAGE
+        api = self._client.client
+        return await self.build_once(spec, partial(images.find, api), partial(images.build, api, spec.dockerfile))
+
+    async def _labelled(self, label: str) -> Sequence[Sandbox]:
+        found: list[Sandbox] = []
+        cursor = None
+        while True:
+            ask = partial(self._client.list, labels=[label], exclude_terminated=True, cursor=cursor)
+            page = await self.request("list sandboxes", ask)
+            found += page.sandboxes
+            if not (cursor := page.next_cursor):
+                return found
+
+
+def _status(error: BaseException | None) -> int | None:
+    """The SDK's errors have none, but httpx's are somewhere behind them."""
+    while error and not hasattr(error, "response"):
+        error = error.__cause__ or error.__context__
+    return getattr(getattr(error, "response", None), "status_code", None)

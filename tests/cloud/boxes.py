@@ -1,0 +1,174 @@
+"""A stand-in's machines: one set of bubblewrap's namespaces for each box, entered for each command."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_POWERS = ("chown", "dac_override", "fowner", "kill", "setgid", "setuid")
+_USERS = {"root": (0, "/root"), "user": (1000, "/home/user")}
+_BOOT = r"""
+printf '%s\n' root:x:0:0::/root:/bin/sh user:x:1000:1000::/home/user:/bin/sh nobody:x:65534:65534::/:/bin/false \
+    >/etc/passwd
+printf '%s\n' root:x:0: user:x:1000: nogroup:x:65534: >/etc/group
+echo 127.0.0.1 localhost >/etc/hosts
+echo 'printf "Welcome to the box"' >/etc/profile
+echo ready
+exec sleep infinity >/dev/null
+"""
+
+
+def unavailable():
+    """Why no box can be made here, if so."""
+    if missing := [program for program in ("bwrap", "nsenter", "setpriv") if not shutil.which(program)]:
+        return f"the stand-ins need {' and '.join(missing)}"
+    if os.geteuid() or "4294967295" not in Path("/proc/self/uid_map").read_text():
+        return "the stand-ins need root, as their boxes have several users"
+    return None
+
+
+def _system():
+    for path in (Path("/", name) for name in ("usr", "bin", "sbin", "lib", "lib64", "etc/alternatives")):
+        if path.is_symlink():
+            yield from ("--symlink", path.readlink(), path)
+        elif path.exists():
+            yield from ("--ro-bind", path, path)
+
+
+class Process:
+    """It runs on when its stream drops, and keeps its output for whoever follows it next."""
+
+    def __init__(self, child):
+        self.child, self.pid = child, child.pid
+        self.output = []
+        """Pairs of a descriptor and bytes."""
+        self.exit_code = None
+        self.written = 0
+        self._changed = asyncio.Event()
+        self.task = asyncio.create_task(self._collect())
+
+    async def _collect(self):
+        async def collect(descriptor, stream):
+            while chunk := await stream.read(1 << 20):
+                self.output.append((descriptor, chunk))
+                self._changed.set()
+
+        await asyncio.gather(collect(1, self.child.stdout), collect(2, self.child.stderr))
+        code = await self.child.wait()
+        self.child.stdin.close()
+        self.exit_code = code if code >= 0 else 128 - code
+        self._changed.set()
+
+    async def follow(self, start=0):
+        while start < len(self.output) or self.exit_code is None:
+            if start < len(self.output):
+                yield self.output[start]
+                start += 1
+            else:
+                self._changed.clear()
+                await self._changed.wait()
+
+    async def write(self, data):
+        self.written += len(data)
+        if not self.child.stdin.is_closing():
+            self.child.stdin.write(data)
+            with contextlib.suppress(OSError):
+                await self.child.stdin.drain()
+
+
+class Box:
+    def __init__(self, identifier, name, asked):
+        self.id, self.name = identifier, name
+        self.asked = asked
+        """The request that made it."""
+        self.policies = []
+        """Each egress policy in turn, as `none`, `open` or a list. None is applied: a box has only loopback."""
+        self.processes = {}
+        self.ended = None
+        """Why."""
+        self.lease, self.running_is_activity = None, False
+        self.renewals, self.touched = 0, time.monotonic()
+        self.ready = asyncio.create_task(self._boot())
+
+    async def _boot(self):
+        reading, writing = os.pipe()
+        self._first = await asyncio.create_subprocess_exec(
+            *("bwrap", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--die-with-parent"),
+            *("--cap-drop", "ALL", "--info-fd", str(writing), "--dir", "/etc", *_system()),
+            *("--proc", "/proc", "--dev", "/dev", "--dir", "/root", "--perms", "1777", "--dir", "/tmp", "--chdir", "/"),
+            *("sh", "-c", _BOOT),
+            env={"PATH": _PATH},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            pass_fds=[writing],
+        )
+        os.close(writing)
+        with os.fdopen(reading) as info:
+            assert await self._first.stdout.readline() == b"ready\n"
+            self._pid = json.load(info)["child-pid"]
+
+    async def start(self, key, argv, user="root"):
+        """The same key never starts a second process."""
+        if key not in self.processes:
+            self.touch()
+            self.processes[key] = asyncio.create_task(self._start(argv, user))
+        return await asyncio.shield(self.processes[key])
+
+    async def _start(self, argv, user):
+        await self.ready
+        number, home = _USERS[user]
+        child = await asyncio.create_subprocess_exec(
+            *("nsenter", f"--target={self._pid}", "--mount", "--pid", "--net", "--ipc", "--uts", "--root", "--wd"),
+            *("setpriv", f"--bounding-set=-all,+{',+'.join(_POWERS)}", "--no-new-privs", "--clear-groups"),
+            *(f"--reuid={number}", f"--regid={number}", *argv),
+            env={"PATH": _PATH, "HOME": home},
+            **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
+            limit=1 << 20,
+        )
+        return Process(child)
+
+    @staticmethod
+    def writer(path):
+        return ["sh", "-c", 'mkdir -p "${0%/*}/" && cat >"$0"', path]
+
+    async def write(self, path, data, user):
+        """Whether it could."""
+        process = await self.start(object(), self.writer(path), user)
+        await process.write(data)
+        process.child.stdin.close()
+        await asyncio.shield(process.task)
+        return process.exit_code == 0
+
+    def touch(self):
+        if self.running_is_activity:
+            self.renew()
+
+    def renew(self):
+        self.renewals, self.touched = self.renewals + 1, time.monotonic()
+
+    def overdue(self):
+        started = [task.result() for task in self.processes.values() if task.done()]
+        if self.running_is_activity and any(process.exit_code is None for process in started):
+            self.touched = time.monotonic()
+        return self.lease is not None and time.monotonic() - self.touched > self.lease
+
+    async def end(self, why):
+        if not self.ended:
+            self.ended, self._ending = why, asyncio.create_task(self._end())
+        await asyncio.shield(self._ending)
+
+    async def _end(self):
+        await self.ready
+        processes = await asyncio.gather(*self.processes.values())
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self._pid, signal.SIGKILL)
+        await self._first.communicate()
+        for process in processes:
+            await process.task
+            process.output = []

@@ -1,0 +1,173 @@
+"""E2B's REST API, and envd, the agent in its boxes, which speaks Connect with JSON."""
+
+import base64
+import io
+import json
+import tarfile
+from urllib.parse import parse_qsl, unquote
+
+from aiohttp import web
+
+from .service import KEY, REFUSAL, HttpService, connect_stream, hang_up
+
+_ENVD = ("process.Process", "files", "health")
+_NOW = "2030-01-01T00:00:00Z"
+
+
+def _error(status, message):
+    return web.json_response({"code": status, "message": message}, status=status)
+
+
+def _policy(network):
+    return (network.get("allowOut") or "none") if network.get("denyOut") == ["0.0.0.0/0"] else "open"
+
+
+class StandIn(HttpService):
+    def environment(self):
+        return {"E2B_API_URL": self.url, "E2B_SANDBOX_URL": self.url, "E2B_API_KEY": KEY}
+
+    def routes(self):
+        return [
+            web.post("/v2/sandboxes", self.create),
+            web.get("/v2/sandboxes", self.list),
+            web.delete("/sandboxes/{id}", self.kill),
+            web.post("/sandboxes/{id}/timeout", self.set_timeout),
+            web.put("/sandboxes/{id}/network", self.set_network),
+            web.post("/process.Process/Start", self.start),
+            web.post("/process.Process/SendInput", self.send_input),
+            web.post("/files", self.write),
+            web.get("/health", self.health),
+            web.get("/templates/aliases/{name}", self.alias),
+            web.post("/v3/templates", self.begin_build),
+            web.get("/templates/{build}/files/{hash}", self.upload_link),
+            web.put("/storage/{build}", self.store),
+            web.post("/v2/templates/{build}/builds/{number}", self.start_build),
+            web.get("/templates/{build}/builds/{number}/status", self.build_state),
+        ]
+
+    def refusal(self, request):
+        area = request.path.split("/")[1]
+        if area == "storage":
+            return None
+        if area in _ENVD:
+            if self.box(request).ended:
+                return _error(502, "The sandbox was not found")
+            if area != "health" and request.headers.get("X-Access-Token") != f"for-{self.box(request).id}":
+                return _error(401, "Invalid access token")
+            return None
+        if request.headers.get("X-API-KEY") != KEY:
+            return _error(401, "Invalid API key")
+        if self.strikes("throttled"):
+            return _error(429, "Too many requests")
+        return _error(404, "Not found") if "id" in request.match_info and self.box(request).ended else None
+
+    def box(self, request):
+        return self.boxes[request.match_info.get("id") or request.headers["E2b-Sandbox-Id"]]
+
+    def described(self, box):
+        return {"templateID": box.asked["templateID"], "sandboxID": box.id, "clientID": "c", "envdVersion": "0.6.10"}
+
+    async def create(self, request):
+        asked = await request.json()
+        if self.broke:
+            return _error(403, REFUSAL)
+        if asked["templateID"] not in ["base", *(build["name"] for build in self.builds if build["status"] == "ready")]:
+            return _error(404, f"template '{asked['templateID']}' not found")
+        name, policy = asked["metadata"].get("rollcage-name"), _policy(asked.get("network", {}))
+        box = self.make(f"box{len(self.boxes):05}", name, asked, policy, asked.get("timeout", 300))
+        if self.strikes("reply lost"):
+            if self.faults["reply lost"] % 2:
+                hang_up(request)
+            return web.Response(status=500, text="<html>upstream error</html>")
+        return web.json_response(self.described(box) | {"envdAccessToken": f"for-{box.id}"}, status=201)
+
+    async def list(self, request):
+        wanted = {unquote(key): unquote(value) for key, value in parse_qsl(request.query.get("metadata", ""))}
+        boxes = [box for box in self.alive() if wanted.items() <= box.asked["metadata"].items()]
+        boxes, token = self.page(boxes, request.query.get("nextToken"))
+        more = {"startedAt": _NOW, "endAt": _NOW, "cpuCount": 2, "memoryMB": 512, "diskSizeMB": 512, "state": "running"}
+        listed = [self.described(box) | more | {"metadata": box.asked["metadata"]} for box in boxes]
+        return web.json_response(listed, headers={"X-Next-Token": token} if token else {})
+
+    async def kill(self, request):
+        await self.box(request).end("deleted")
+        return web.Response(status=204)
+
+    async def set_timeout(self, request):
+        self.box(request).lease = (await request.json())["timeout"]
+        self.box(request).renew()
+        return web.Response(status=204)
+
+    async def set_network(self, request):
+        self.box(request).policies.append(_policy(await request.json()))
+        return web.Response(status=204)
+
+    async def health(self, request):
+        return web.Response(status=204)
+
+    async def start(self, request):
+        asked, box = json.loads((await request.read())[5:])["process"], self.box(request)
+        assert "Connect-Timeout-Ms" not in request.headers, "envd would kill the command after that long"
+        user = base64.b64decode(request.headers.get("Authorization", "Basic dXNlcjo=").split()[1]).decode()[:-1]
+        number = len(box.processes) + 1
+        process = await box.start(number, [asked["cmd"], *asked["args"]], user)
+        return await connect_stream(request, self.events(number, process))
+
+    async def events(self, number, process):
+        """There is no replay: what a dropped stream did not carry is lost."""
+
+        def event(**fields):
+            return json.dumps({"event": fields}).encode()
+
+        yield event(start={"pid": number})
+        async for descriptor, chunk in process.follow():
+            if self.strikes("stream dropped"):
+                yield None
+            if self.strikes("output lost"):
+                return
+            yield event(data={"stdout" if descriptor == 1 else "stderr": base64.b64encode(chunk).decode()})
+        yield event(end={"exitCode": process.exit_code, "exited": True, "status": "exited"})
+
+    async def send_input(self, request):
+        asked = await request.json()
+        process = await self.box(request).processes[asked["process"]["pid"]]
+        if process.exit_code is not None:
+            return web.json_response({"code": "not_found", "message": "no such process"}, status=404)
+        await process.write(base64.b64decode(asked["input"]["stdin"]))
+        return web.json_response({})
+
+    async def write(self, request):
+        path, user = request.query["path"], request.query.get("username", "user")
+        if not await self.box(request).write(path, await request.read(), user):
+            return _error(500, "permission denied")
+        return web.json_response([{"name": path.rpartition("/")[2], "type": "file", "path": path}])
+
+    async def alias(self, request):
+        """A name exists from the moment that its build is asked for, whatever becomes of that."""
+        if request.match_info["name"] not in [build["name"] for build in self.builds]:
+            return _error(404, "Not found")
+        return web.json_response({"templateID": "0", "public": False})
+
+    async def begin_build(self, request):
+        asked, number = await request.json(), str(len(self.builds))
+        self.builds.append(asked | {"files": [], "status": "error" if self.failing_builds else "ready"})
+        names = {"names": [asked["name"]], "aliases": [asked["name"]], "tags": []}
+        return web.json_response({"templateID": number, "buildID": number, "public": False, **names}, status=202)
+
+    async def upload_link(self, request):
+        link = {"present": False, "url": f"{self.url}/storage/{request.match_info['build']}"}
+        return web.json_response(link, status=201)
+
+    async def store(self, request):
+        with tarfile.open(fileobj=io.BytesIO(await request.read())) as context:
+            self.builds[int(request.match_info["build"])]["files"] += context.getnames()
+        return web.Response()
+
+    async def start_build(self, request):
+        self.builds[int(request.match_info["build"])]["recipe"] = await request.text()
+        return web.Response(status=202)
+
+    async def build_state(self, request):
+        number = request.match_info["build"]
+        state = {"status": self.builds[int(number)]["status"], "reason": {"message": "the step failed"}}
+        return web.json_response({"templateID": number, "buildID": number, "logs": [], "logEntries": [], **state})
