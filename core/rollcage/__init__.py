@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rollcage.records import Trace as Trace
     from rollcage.run.api import aevaluate as aevaluate
     from rollcage.run.api import evaluate as evaluate
+    from rollcage.sandbox.sandbox import Process as Process
     from rollcage.sandbox.sandbox import Sandbox as Sandbox
     from rollcage.store.folder import Run as Run
     from rollcage.tasks.marks import metric as metric
@@ -34,7 +35,7 @@ _HOMES = {
     "plugins.registry": ["find"],
     "records": ["Episode", "Image", "Message", "Score", "Trace"],
     "run.api": ["aevaluate", "evaluate"],
-    "sandbox.sandbox": ["Sandbox"],
+    "sandbox.sandbox": ["Process", "Sandbox"],
     "store.folder": ["Run"],
     "tasks.marks": ["metric", "reward", "stop", "tool"],
     "tasks.spec": ["SandboxSpec"],

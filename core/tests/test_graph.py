@@ -3,8 +3,24 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rollcage.config.schema import Budget, Limits
+from rollcage.contracts import ModelSettings, Provider
+from rollcage.gateway.gateway import Gateway
 from rollcage.gateway.graph import Graph
-from rollcage.records import Message, Reasoning, Text, ToolCall, Trace, dumps
+from rollcage.gateway.upstream import Upstream
+from rollcage.records import (
+    Message,
+    Reasoning,
+    Reply,
+    Request,
+    Sampling,
+    Text,
+    Tokens,
+    ToolCall,
+    ToolSpec,
+    Trace,
+    dumps,
+)
 
 messages = st.builds(Message, role=st.sampled_from(["user", "assistant"]), content=st.sampled_from(["a", "b", "c", ""]))
 
@@ -49,3 +65,33 @@ def test_two_samples_that_differ_only_in_their_providers_fields_are_both_kept():
     graph = Graph(trace)
     samples = [Message(role="assistant", content="hi", extra={"chat": {"n": number}}) for number in range(2)]
     assert [trace.message(graph.reply([], sample)) for sample in samples] == samples
+
+
+class Bytes(Provider):
+    """Its ids are the text's bytes, but each sample also has an id that no text would give."""
+
+    async def complete(self, request):
+        count, before = request.earlier or (0, Tokens(prompt_ids=[], completion_ids=[]))
+        new = "".join(message.text for message in request.messages[count:]).encode()
+        tokens = Tokens(prompt_ids=[*before.prompt_ids, *before.completion_ids, *new], completion_ids=[999])
+        return Reply(Message(role="assistant", content="!"), tokens=tokens)
+
+
+async def test_a_provider_is_offered_the_sampled_ids_and_each_is_stored_once():
+    async def never():
+        return None
+
+    async def say(text, history, tools=()):
+        history = [*history, Message(role="user", content=text)]
+        await gateway.turn(Request(history, tools))
+        return [*history, Message(role="assistant", content="!")]
+
+    trace = Trace()
+    gateway = Gateway(trace, Upstream(Bytes(ModelSettings(name="m")), Budget()), Sampling(), Limits(), never)
+    parent = await say("a", [])
+    await say("x", [])
+    parent = await say("c", await say("b", parent))
+    await say("d", parent, [ToolSpec(name="new", parameters={})])
+    assert [turn.tokens.prompt_ids for turn in trace.turns[:4]] == [[97], [120], [98], [99]]
+    assert trace.tokens(3).prompt_ids == [97, 999, 98, 999, 99]
+    assert bytes(trace.tokens(4).prompt_ids) == b"a!b!c!d"

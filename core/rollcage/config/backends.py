@@ -116,6 +116,11 @@ class Backends:
     def all(self) -> list[Backend]:
         return [each for each in [*vars(self).values(), *self.placements.values()] if isinstance(each, Backend)]
 
+    def secrets(self, config: Config) -> list[str]:
+        tables = [table["runtime"] for table in config.tools.values() if isinstance(table.get("runtime"), dict)]
+        backends = [*self.all(), *filter(None, (runtime_of(table)[1] for table in tables))]
+        return [secret for backend in backends for secret in backend.secrets()]
+
     def resolved(self, config: Config) -> Json:
         """The config as JSON, with each backend's defaults written out. It chooses the same backends again."""
         tables = config.model_dump(mode="json")

@@ -55,7 +55,7 @@ class Site:
 class Placement(Backend, ABC):
     """One is built for each `[tools.NAME]` table, and serves all the rollouts of a worker."""
 
-    needs_sandbox: ClassVar[bool] = False
+    needs_sandbox: bool = False
     needs_toolset: ClassVar[bool] = True
     """If not, it brings tools of its own to every task, in place of any toolset of its name."""
 

@@ -8,6 +8,7 @@ from rollcage.config.schema import Limits
 from rollcage.errors import Halted, ProviderError, RolloutError, Stopped
 from rollcage.gateway.clock import Clock
 from rollcage.gateway.graph import Graph
+from rollcage.gateway.ids import Ids
 from rollcage.gateway.samples import Samples
 from rollcage.gateway.upstream import Upstream
 from rollcage.records import Reply, Request, Sampling, ToolSpec, Trace, Turn
@@ -31,6 +32,7 @@ class Gateway:
         self._trace = trace
         self._graph = Graph(trace)
         self._samples = Samples()
+        self._ids = Ids(trace)
         self._under_way = 0
         self._upstream = upstream
         self._sampling = sampling
@@ -46,7 +48,8 @@ class Gateway:
         notes = [] if native else request.notes  # nothing is lost where the request goes on as it came
         sampling = overlaid(request.sampling, self._sampling)
         request = Request(messages, request.tools, sampling, notes, request.tool_choice, native, self._model)
-        self._graph.place(messages)
+        head = self._graph.place(messages)
+        parent = self._ids.offer(request, head)
         try:
             await self._admit()
             began = time.monotonic() - self._trace.seconds.get("waiting", 0)
@@ -67,15 +70,16 @@ class Gateway:
         if translated:
             self._samples.keep(messages, reply.message)
         self._trace.usage += usage
+        node = self._graph.reply(messages, reply.message)
         self._trace.turns.append(
             Turn(
-                node=self._graph.reply(messages, reply.message),
+                node=node,
                 tools=self._offered(request.tools),
                 finish=reply.finish,
                 usage=usage,
                 seconds=round(seconds, 6),
                 model=reply.model,
-                tokens=reply.tokens,
+                tokens=self._ids.keep(request, reply.tokens, node, parent),
                 extra=reply.extra,
             )
         )

@@ -70,6 +70,12 @@ class Tokens(Frozen):
     prompt_ids: list[int]
     completion_ids: list[int]
     logprobs: list[float] | None = None
+    tempered: bool | None = None
+    """Whether the logprobs are those after temperature. Null where that is not known."""
+    flaw: str | None = None
+    """Why these cannot be trained on, such as ids that the server left out."""
+    extends: int | None = None
+    """On a trace: the earlier turn whose prompt and completion come before `prompt_ids`. `Trace.tokens` joins them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +99,8 @@ class Request:
     native: Native | None = None
     model: str | None = None
     """In place of the configured one, for a provider with the capability `any_model`."""
+    earlier: tuple[int, Tokens] | None = None
+    """The latest sample among the messages, if it had these tools: how many messages end with it, and its ids."""
 
 
 @dataclass(slots=True)

@@ -1,6 +1,7 @@
 """The record of one agent's attempt at one task."""
 
 import math
+from itertools import chain
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -59,6 +60,8 @@ class Trace(BaseModel):
     agent: str = "agent"
     runtime: str | None = None
     """What made its sandbox, if it had one."""
+    training: bool = True
+    """False for an agent that only serves the episode, such as a simulated user or a judge."""
     nodes: list[Node] = Field(default_factory=list)
     head: int | None = None
     """The node at which the conversation stands."""
@@ -102,6 +105,17 @@ class Trace(BaseModel):
         """Every path from a first message to a last one."""
         parents = {node.parent for node in self.nodes}
         return [self.path(index) for index in range(len(self.nodes)) if index not in parents]
+
+    def tokens(self, turn: int) -> Tokens | None:
+        """A turn's ids, with its whole prompt."""
+        own = step = self.turns[turn].tokens
+        if not own or own.extends is None:
+            return own
+        pieces = [own.prompt_ids]
+        while step and step.extends is not None:
+            step = self.turns[step.extends].tokens
+            pieces += [step.completion_ids, step.prompt_ids] if step else []
+        return own.model_copy(update={"prompt_ids": [*chain.from_iterable(reversed(pieces))], "extends": None})
 
     def message(self, node: int) -> Message:
         held = self.nodes[node].message

@@ -27,8 +27,7 @@ class Worker:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.backends = Backends.of(config)
-        secrets = [secret for backend in self.backends.all() for secret in backend.secrets()]
-        self.upstream = Upstream(self.backends.provider, config.budget, secrets)
+        self.upstream = Upstream(self.backends.provider, config.budget, self.backends.secrets(config))
         runtime = self.backends.runtime
         named = (str(config.runtime["type"]), runtime) if runtime else None
         self.fleets = Fleets(self.backends.sandbox_defaults, named)

@@ -32,8 +32,8 @@ def combined(defaults: SandboxSpec, asked: SandboxSpec | None) -> tuple[SandboxS
     notes = []
     if asked:
         given = {name: value for name, value in vars(asked).items() if value is not None}
-        if asked.image or asked.dockerfile or asked.compose:
-            fields |= {"image": None, "dockerfile": None, "compose": None}
+        if asked.image or asked.dockerfile:
+            fields |= {"image": None, "dockerfile": None}
         fields |= given | {"env": defaults.env | asked.env}
         for name, ceiling in (
             ("network", defaults.network),
@@ -49,17 +49,18 @@ def combined(defaults: SandboxSpec, asked: SandboxSpec | None) -> tuple[SandboxS
     return SandboxSpec.model_construct(**fields), notes
 
 
-def needs(spec: SandboxSpec, kits: Sequence[Kit]) -> dict[str, str]:
+def needs(spec: SandboxSpec, kits: Sequence[Kit], *, isolated: bool = True) -> dict[str, str]:
     """The capability that each of the spec's settings calls for."""
     needed = {name: capability for name, capability in _CAPABILITY_FOR.items() if getattr(spec, name) is not None}
     needed |= {name: "isolation" for name in ("network", "setup_network") if getattr(spec, name) not in (None, "open")}
-    if not all(kit.on_host() for kit in kits):
-        needed["the harness's kit"] = "mounts"
+    if any(isolated or not kit.on_host() for kit in kits):
+        needed["a kit"] = "mounts"
     return needed | ({"workdir": "isolation"} if (spec.workdir or "").startswith("/") else {})
 
 
 def refuse_unfit(name: str, runtime: Runtime, spec: SandboxSpec, kits: Sequence[Kit] = ()) -> None:
-    if unmet := [setting for setting, needed in needs(spec, kits).items() if needed not in runtime.capabilities]:
+    wanted = needs(spec, kits, isolated="isolation" in runtime.capabilities)
+    if unmet := [setting for setting, needed in wanted.items() if needed not in runtime.capabilities]:
         raise UsageError(
             f"the runtime {name} cannot honour {' or '.join(unmet)}. See `rollcage plugins` for one that can."
         )
@@ -82,7 +83,9 @@ class Fleets:
             name, runtime = self._named or self._best(spec, kits)
             refuse_unfit(name, runtime, spec, kits)
             if name not in self._fleets and "isolation" not in runtime.capabilities:
-                log.warning("The runtime %s isolates nothing: the agent can use your files and your network.", name)
+                log.warning(
+                    "The runtime %s isolates nothing: what runs there can use your files and your network.", name
+                )
             self._fleets.setdefault(name, Fleet(runtime))
             self._chosen[wanted] = name
         fleet = self._fleets[self._chosen[wanted]]
