@@ -43,6 +43,11 @@ class Channel:
                 kind, number, size = _HEADER.unpack(await self._reader.readexactly(_HEADER.size))
                 yield Kind(kind), number, await self._reader.readexactly(size)
 
+    def finish(self) -> None:
+        """Ends the other side's frames. Closing would not, while a fork of this process holds the socket."""
+        with contextlib.suppress(OSError):
+            self._writer.write_eof()
+
     async def close(self) -> None:
         """Delivers what was sent."""
         self._writer.close()

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import httpx
 import msgpack
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 import rollcage as rc
 from rollcage.errors import ExecutorError, RollcageError, UsageError, describe
@@ -89,7 +89,11 @@ class Client:
         """
         fields: dict[str, Any] = {} if id is None else {"id": id}
         fields |= {"model": model, "sampling": sampling, "policy_version": policy_version, "rollout": rollout}
-        job = job_for(task, **fields) if isinstance(task, rc.Task) else Job(task=dict(task), **fields)
+        try:
+            job = job_for(task, **fields) if isinstance(task, rc.Task) else Job(task=dict(task), **fields)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise UsageError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
         async with asyncio.timeout(timeout):
             return self._parse(await self._play(job, self._accept), Episode)
 

@@ -98,7 +98,8 @@ class Process(Worker):
 
     async def _end(self, listening: asyncio.Task[None]) -> None:
         if not self.lost.is_set():
-            self._channel.hang_up()
+            self._channel.finish()
+            self.lose("was dismissed")
             await asyncio.wait([listening], timeout=CLOSE_SECONDS)
         if not listening.done():
             self._kill()

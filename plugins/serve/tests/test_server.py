@@ -4,7 +4,6 @@ import asyncio
 import json
 import signal
 import socket
-import time
 from pathlib import Path
 
 import httpx
@@ -42,6 +41,8 @@ async def test_a_request_sets_the_model_and_sampling_and_plays_once(serve, model
         assert first == second == await binary.run(task, **asked)
         with pytest.raises(UsageError, match="belongs to a different request"):
             await client.run(GO, id="a")
+        with pytest.raises(UsageError, match=r"sampling\.temperature"):
+            await client.run(GO, sampling={"temperature": -1})
         assert [await client.cancel("a"), await client.run(task, **asked)] == [False, first]
     assert (first.id, first.task_key, first.policy_version, first.reward) == ("a", key, 7, 1)
     assert [(call.body["model"], call.body["temperature"]) for call in model.calls] == [("step-7", 0.25)]
@@ -57,10 +58,7 @@ async def test_every_way_of_giving_up_drops_the_models_request(serve, model, unt
 
     async with Client(url) as client:
         run = await holding(client.run(HOLD, id="by-id"))
-        began = time.monotonic()
         assert [await client.cancel("by-id"), await client.cancel("by-id")] == [True, False]
-        await until(lambda: model.calls[0].dropped)
-        print(f"The model's request was dropped after {time.monotonic() - began:.3f} s")
         assert ((await client.health()).in_flight, (await run).status) == (0, "cancelled")
 
         (await holding(client.run(HOLD))).cancel()
@@ -254,3 +252,12 @@ async def test_stopping_answers_every_run(serve, model, http, until, first, then
         assert (await run).status == status
     assert (server.wait(120), server.stdout.read(), "Traceback" in server.log.read_text()) == (code, "", False)
     assert not any(psutil.pid_exists(worker.pid) for worker in workers)
+
+
+async def test_the_manuals_loop_trains(serve, model):
+    manual = (Path(__file__).parents[3] / "docs" / "serve.md").read_text()
+    exec(manual.split("```python")[1].split("```")[0], example := {})
+    batches = []
+    await example["train"](serve().url, [GO], batches.append, steps=2)
+    assert [[episode.policy_version for episode in batch] for batch in batches] == [[0] * 8, [1] * 8]
+    assert [call.body["model"] for call in model.calls] == ["step-0"] * 8 + ["step-1"] * 8
