@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 DEFAULT_IMAGE = "python:3.12-slim"
 
+# The SDK gives a failed RPC's code only in its message.
+_PASSING_RPC = re.compile(r"\((unavailable|deadline_exceeded|resource_exhausted|internal|out_of_range|data_loss)\)")
+
 
 class Prime(CloudRuntime):
     class Config(CloudRuntime.Config):
@@ -121,12 +124,13 @@ class Prime(CloudRuntime):
 
     def classify(self, error: Exception) -> Trouble:
         import httpx
-        from prime_sandboxes import UploadTimeoutError
+        from prime_sandboxes import ProcessOutputLostError, UploadTimeoutError
 
         if status := _status(error):
             return self.by_status(status)
-        lost = any(isinstance(link, httpx.TransportError | UploadTimeoutError) for link in (error, error.__cause__))
-        return "passing" if lost or re.search(r"\((unavailable|deadline_exceeded)\)", str(error)) else "final"
+        passing = httpx.TransportError | UploadTimeoutError | ProcessOutputLostError
+        lost = isinstance(error, passing) or isinstance(error.__cause__, passing) or _PASSING_RPC.search(str(error))
+        return "passing" if lost else "final"
 
     def explain(self, error: Exception) -> str:
         response = getattr(error.__cause__, "response", None)  # the SDK drops what a 402 says
