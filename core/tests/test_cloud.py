@@ -156,7 +156,7 @@ async def test_the_link_advances_over_streams_that_each_carry_little_and_are_slo
         return data
 
     async def write(self, data):
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(0.3)  # longer than the relay takes to start
         await self.pipe.write(data)
 
     runtime = folders()

@@ -86,6 +86,7 @@ class StandIn(HttpService):
         boxes = [box for box in self.alive() if wanted.items() <= box.asked["metadata"].items()]
         boxes, token = self.page(boxes, request.query.get("nextToken"))
         more = {"startedAt": _NOW, "endAt": _NOW, "cpuCount": 2, "memoryMB": 512, "diskSizeMB": 512, "state": "running"}
+        more |= {"pausedRetentionSeconds": 0, "expiresAt": _NOW}  # which later SDKs require
         listed = [self.described(box) | more | {"metadata": box.asked["metadata"]} for box in boxes]
         return web.json_response(listed, headers={"X-Next-Token": token} if token else {})
 

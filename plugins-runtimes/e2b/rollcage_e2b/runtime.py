@@ -84,10 +84,10 @@ class E2B(CloudRuntime):
     async def destroy(self, name: str) -> None:
         import e2b
 
-        known = self._boxes.pop(name, None)
-        found = await self._tagged({"rollcage-name": name})  # even if one is known, since it may have a twin
-        for identifier in {box.sandbox_id for box in (*found, known) if box}:
-            await self.request("end a sandbox", partial(e2b.AsyncSandbox.kill, identifier, **self._api))
+        if known := self._boxes.pop(name, None):
+            await self.request("end a sandbox", known.kill)
+        for box in await self._tagged({"rollcage-name": name}):  # a try that timed out may have made a twin
+            await self.request("end a sandbox", partial(e2b.AsyncSandbox.kill, box.sandbox_id, **self._api))
 
     async def list(self, label: str) -> Sequence[str]:
         names = {box.metadata["rollcage-name"] for box in await self._tagged({"rollcage-run": self.run_of(label)})}
