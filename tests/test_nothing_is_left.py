@@ -15,10 +15,7 @@ import pytest
 import rollcage as rc
 from rollcage.testing import ScriptedModel, calls
 
-pytestmark = [
-    pytest.mark.confined,
-    pytest.mark.skipif(not Path("/proc/self").exists(), reason="these look for processes in /proc"),
-]
+pytestmark = pytest.mark.skipif(not Path("/proc/self").exists(), reason="these look for processes in /proc")
 
 RUNTIMES = ["subprocess", "bubblewrap", "docker", "podman", "apptainer"]
 TASKS = """
@@ -91,10 +88,13 @@ class Started:
     def containers(self):
         if self.table["type"] not in ("docker", "podman"):
             return []
-        listing = subprocess.run(
-            [self.table["type"], "ps", "-a", "--format={{.Names}}"], capture_output=True, cwd="/", check=True
-        )
-        return [name for name in listing.stdout.decode().split() if name.startswith(self.entry.stem)]
+        listings = [
+            ["ps", "-a", "--format={{.Names}}"],
+            ["network", "ls", "--format={{.Name}}"],
+            ["volume", "ls", "-q"],
+        ]
+        names = b" ".join(subprocess.check_output([self.table["type"], *words], cwd="/") for words in listings)
+        return [name for name in names.decode().split() if name.startswith(self.entry.stem)]
 
 
 @pytest.fixture
@@ -108,6 +108,7 @@ def stall(call):
 
 
 @pytest.mark.parametrize("name", RUNTIMES)
+@pytest.mark.confined
 def test_kill_9_with_twenty_live_sandboxes(started, name):
     run = started(name)
     with run.playing(20, stall):
@@ -118,7 +119,20 @@ def test_kill_9_with_twenty_live_sandboxes(started, name):
     assert run.remains() + run.containers() == []
 
 
+@pytest.mark.parametrize("name", ["docker", "podman"])
+def test_kill_9_with_compose_services(started, name, tmp_path):
+    run = started(name)
+    db = {"image": run.table["image"], "command": ["sleep", "600"], "volumes": ["data:/data"]}
+    run.table["compose"] = tmp_path / "compose.yaml"
+    run.table["compose"].write_text(json.dumps({"services": {"db": db}, "volumes": {"data": {}}}))
+    with run.playing(3, stall):
+        assert len(run.containers()) == 3 * 4
+    until(lambda: not run.remains(), 120)
+    assert run.remains() + run.containers() == []
+
+
 @pytest.mark.parametrize("name", RUNTIMES)
+@pytest.mark.confined
 def test_a_suspended_host_keeps_its_sandboxes(started, name):
     run = started(name)
     with run.playing(1, [calls("bash", command="sleep 2"), "Done."], silence=4):
@@ -131,6 +145,7 @@ def test_a_suspended_host_keeps_its_sandboxes(started, name):
 
 
 @pytest.mark.parametrize("name", ["subprocess", "docker"])
+@pytest.mark.confined
 def test_gc_removes_what_a_dead_run_left_and_nothing_else(started, cli, name):
     run = started(name)
     stranger = Path(run.scratch, "rollcage-0123456789ab-1")
@@ -145,12 +160,14 @@ def test_gc_removes_what_a_dead_run_left_and_nothing_else(started, cli, name):
     assert until(lambda: not run.remains() + run.containers(), 60), run.remains()
 
 
+@pytest.mark.confined
 def test_doctor_says_what_works_and_how_to_mend_the_rest(cli, runtime_table):
     runtime_table("bubblewrap")
     assert cli("doctor", "--json").json["runtimes"]["bubblewrap"] == {"works": True, "detail": "ran a command"}
     assert "in the package bubblewrap" in cli("doctor", env={"PATH": "/nowhere"}).out
 
 
+@pytest.mark.confined
 def test_the_default_runtime_isolates(evaluate, runtime_table):
     runtime_table("bubblewrap")
 

@@ -12,13 +12,22 @@ class Composer(Backend, ABC):
     """`engine` is the address of Docker's API. The runtime removes a project by Compose's labels, with no composer."""
 
     @abstractmethod
-    def services(self, spec: SandboxSpec) -> Sequence[str]:
-        """Their names, with `main` among them. Raises `UsageError` for a file that cannot be honoured."""
+    def services(self, file: Path) -> Mapping[str, str | None]:
+        """Each one's image. `main` is always there, with None if it has no image. Raises `UsageError`."""
 
     @abstractmethod
-    async def prepare(self, engine: str, spec: SandboxSpec) -> None:
+    def hosts(self, file: Path) -> Sequence[str]:
+        """Every name by which the services know each other."""
+
+    @abstractmethod
+    async def prepare(self, engine: str, file: Path) -> None:
         """Pull and build."""
 
     @abstractmethod
-    async def up(self, engine: str, project: str, spec: SandboxSpec, mounts: Mapping[str, Path]) -> None:
-        """Start every service, with `mounts` in each, and wait for their health checks."""
+    async def up(
+        self, engine: str, name: str, spec: SandboxSpec, mounts: Mapping[str, Path], sealed: Mapping[str, str]
+    ) -> None:
+        """Start every service as the project `name`, with `mounts` in each, and wait for their health checks.
+
+        `spec.image` is for a `main` that has none. `sealed` are the engine's options for a network with no way out.
+        """

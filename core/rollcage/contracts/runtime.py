@@ -31,6 +31,8 @@ class Box:
     python: str = "python3"
     services: Sequence[str] = ()
     """The names of its Compose services."""
+    neighbours: Sequence[str] = ()
+    """The host names that it reaches without the proxy."""
 
 
 class Pipe(Protocol):

@@ -77,7 +77,8 @@ class Fleet:
         proxy = Proxy(first)
         if not native and policy != "open" and (policy, first) != ("none", "none"):
             await _route_through(proxy, sandbox, [*network.loopback_ports(first), *network.loopback_ports(policy)])
-            sandbox.env |= dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(["localhost,127.0.0.1,::1", *box.services]))
+            direct = ",".join(["localhost", "127.0.0.1", "::1", *box.neighbours])
+            sandbox.env |= dict.fromkeys(("no_proxy", "NO_PROXY"), direct)
 
         async def end_setup() -> None:
             proxy.switch(policy)

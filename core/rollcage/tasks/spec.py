@@ -20,7 +20,7 @@ class SandboxSpec(BaseModel):
     dockerfile: Path | None = None
     """Built with its own folder as the context."""
     compose: Path | None = None
-    """A Compose file. Its service `main` is the sandbox, and the others start beside it."""
+    """A Compose file. Its service `main` is the sandbox, by default on `image`, and the others start beside it."""
     cpus: float | None = Field(default=None, gt=0)
     memory_mb: int | None = Field(default=None, gt=0)
     processes: int | None = Field(default=None, gt=0)

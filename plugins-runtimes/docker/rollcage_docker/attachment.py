@@ -1,9 +1,10 @@
-"""The standard streams of a container's main process, on one connection to the engine."""
+"""The standard streams of a process in a container, on one connection to the engine."""
 
 import asyncio
 import contextlib
 import socket
 import struct
+from collections.abc import Sequence
 from typing import Self, cast
 from urllib.parse import quote
 
@@ -50,18 +51,30 @@ class Attachment:
     @classmethod
     async def open(cls, engine: Engine, container: str) -> Self:
         """Attach before the container starts, so that none of its output is missed."""
+        return await cls._hijack(engine, f"containers/{quote(container)}/attach?stream=1&stdin=1&stdout=1&stderr=1", "")
+
+    @classmethod
+    async def execute(cls, engine: Engine, container: str, argv: Sequence[str]) -> Self:
+        """Start a process as root, in a container that runs."""
+        options = {"stdin": True, "user": "0:0", "workdir": "/"}
+        made = await engine.call("start a process", lambda api: api.exec_create(container, list(argv), **options))
+        return await cls._hijack(engine, f"exec/{made['Id']}/start", '{"Detach": false, "Tty": false}')
+
+    @classmethod
+    async def _hijack(cls, engine: Engine, route: str, payload: str) -> Self:
         request = (
-            f"POST /v{engine.version}/containers/{quote(container)}/attach?stream=1&stdin=1&stdout=1&stderr=1 HTTP/1.1",
+            f"POST /v{engine.version}/{route} HTTP/1.1",
             "Host: localhost",
             "Connection: Upgrade",
             "Upgrade: tcp",
-            "Content-Length: 0",
+            "Content-Type: application/json",
+            f"Content-Length: {len(payload)}",
         )
         connection = await engine.call("be reached", lambda _: engine.connect())
         loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(limit=1 << 20)
         transport, protocol = await loop.create_connection(lambda: _Ending(reader, connection), sock=connection)
         try:
-            transport.write("\r\n".join((*request, "", "")).encode())
+            transport.write("\r\n".join((*request, "", payload)).encode())
             status = await reader.readline()
             while (await reader.readline()).strip():
                 pass

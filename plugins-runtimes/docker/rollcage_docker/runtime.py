@@ -3,15 +3,19 @@
 import asyncio
 import os
 import re
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import Field
 
+import rollcage as rc
 from rollcage import SandboxSpec
-from rollcage.contracts import Box, Pipe, Runtime, RuntimeSettings
+from rollcage.contracts import Box, Composer, Pipe, Runtime, RuntimeSettings
 from rollcage.errors import SandboxError, UsageError
+from rollcage_docker import projects
 from rollcage_docker.attachment import Attachment
 from rollcage_docker.engine import Engine, Json, Refused
 from rollcage_docker.images import Image, Images
@@ -23,6 +27,8 @@ _LIMITS = {"memory_mb": "MemoryLimit", "cpus": "CpuCfsQuota", "processes": "Pids
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 _PERIOD = 100_000  # microseconds, of which a box gets `cpus` times as many
 
+Spawn = Callable[[Sequence[str]], Awaitable[Pipe]]
+
 
 class DockerSettings(RuntimeSettings):
     host: str | None = Field(default=None, description="The engine's address: unix://PATH or tcp://HOST:PORT.")
@@ -31,15 +37,19 @@ class DockerSettings(RuntimeSettings):
 class Docker(Runtime):
     Config: ClassVar[type[RuntimeSettings]] = DockerSettings
     config: DockerSettings
-    capabilities = frozenset({"isolation", "images", "builds", "limits", "users", "mounts"})
+    capabilities = frozenset({"isolation", "images", "builds", "compose", "limits", "users", "mounts"})
     preference = 10
     title: ClassVar[str] = "Docker"
+    sealed: ClassVar[Mapping[str, str]] = {"com.docker.network.bridge.inhibit_ipv4": "true"}
+    """Without this the host has an address on a Compose network, even an internal one."""
 
     def __init__(self, config: DockerSettings) -> None:
         super().__init__(config)
         self.engine = Engine(self.title, host="")
         self._images = Images(self.engine)
         self._unstarted: dict[str, Json] = {}
+        self._plain: set[str] = set()
+        self._mains: dict[str, Spawn] = {}
         self._enforced: Set[str] | None = None
         self._asking = asyncio.Lock()
 
@@ -80,7 +90,13 @@ class Docker(Runtime):
         self.engine.host = await asyncio.to_thread(self.host)
         await self.engine.negotiate()
 
+    def admit(self, spec: SandboxSpec) -> None:
+        if spec.compose:
+            _composer().services(spec.compose)
+
     async def prepare(self, spec: SandboxSpec) -> None:
+        if spec.compose:
+            await _composer().prepare(self.engine.host, spec.compose)
         await self._image(spec)
 
     async def architecture(self, spec: SandboxSpec) -> str:
@@ -90,17 +106,35 @@ class Docker(Runtime):
     async def create(self, name: str, spec: SandboxSpec, mounts: Mapping[str, Path]) -> Box:
         await self._refuse_ignored_limits(spec)
         image = await self._image(spec)
+        if spec.compose:
+            return await self.compose(name, spec.compose, spec.model_copy(update={"image": image.name}), mounts)
+        self._plain.add(name)
         container = self.container(name, image, spec, mounts)
         await self._create(name, container, ["true"])
         self._unstarted[name] = container
         return Box(workdir=image.config.get("WorkingDir") or Box.workdir, user=image.config.get("User") or None)
 
+    async def service(self, name: str, service: str) -> tuple[Box, Spawn]:
+        for found in await self.engine.call("list containers", lambda api: projects.containers(api, name)):
+            if (found["Labels"][projects.PROJECT], found["Labels"][projects.SERVICE]) == (name, service):
+                break
+        else:
+            raise SandboxError(f"{self.title} has no container for the service {service}.")
+        config = (await self.engine.call("inspect a service", lambda api: api.inspect_container(found["Id"])))["Config"]
+        box = Box(workdir=config.get("WorkingDir") or "/", user=config.get("User") or None)
+        return box, partial(self.execute, found["Id"])
+
+    async def execute(self, container: str, argv: Sequence[str]) -> Pipe:
+        return await Attachment.execute(self.engine, container, argv)
+
     async def spawn(self, name: str, argv: Sequence[str]) -> Pipe:
+        if main := self._mains.pop(name, None):
+            return await main(argv)
         # A container's command is fixed, so the one that held the name gives way. The alternative, an exec, needs a
         # program in the image to keep the container up, and leaves a process of Podman's behind for five minutes.
         if not (container := self._unstarted.get(name)):
             raise SandboxError(f"{self.title} has no unstarted container named {name}.")
-        await self.destroy(name)
+        await self._remove(name, lambda api: api.remove_container(name, v=True, force=True))
         await self._create(name, container, argv)
         pipe = await Attachment.open(self.engine, name)
         try:
@@ -112,17 +146,13 @@ class Docker(Runtime):
 
     async def destroy(self, name: str) -> None:
         self._unstarted.pop(name, None)
-        # An engine refuses a container that another process is removing, and then no longer knows it.
-        for pause in (0.1, 0.2, 0.4, 0.8, *[1] * 20, None):
-            try:
-                await self.engine.call(f"remove {name}", lambda api: api.remove_container(name, v=True, force=True))
-                return
-            except Refused as error:
-                if error.status == 404:
-                    return
-                if pause is None:
-                    raise
-                await asyncio.sleep(pause)
+        self._mains.pop(name, None)
+        await self._remove(name, lambda api: api.remove_container(name, v=True, force=True))
+        if name in self._plain:
+            self._plain.remove(name)
+        else:
+            while name in await self.engine.call("list projects", lambda api: projects.names(api, name)):
+                await self._remove(name, lambda api: projects.remove(api, name))
 
     async def list(self, label: str) -> Sequence[str]:
         found = await self.engine.call(
@@ -130,7 +160,8 @@ class Docker(Runtime):
         )
         # Labels pass to a committed image and on to a stranger's containers, but then the names differ.
         ours = (box["Labels"][LABEL] for box in found if f"/{box['Labels'][LABEL]}" in (box["Names"] or ()))
-        return [name for name in ours if name.startswith(label)]
+        composed = await self.engine.call("list projects", lambda api: projects.names(api, label))
+        return [name for name in ours if name.startswith(label)] + sorted(composed)
 
     def container(self, name: str, image: Image, spec: SandboxSpec, mounts: Mapping[str, Path]) -> Json:
         """The body of the API's `/containers/create`, but for the command."""
@@ -180,9 +211,36 @@ class Docker(Runtime):
                 "Set that up, run the engine as root, or drop the limit."
             )
 
+    async def compose(self, name: str, file: Path, spec: SandboxSpec, mounts: Mapping[str, Path]) -> Box:
+        composer = _composer()
+        await composer.up(self.engine.host, name, spec, mounts, self.sealed)
+        box, self._mains[name] = await self.service(name, "main")
+        workdir = Box.workdir if box.workdir == "/" else box.workdir
+        return replace(box, workdir=workdir, services=[*composer.services(file)], neighbours=composer.hosts(file))
+
+    async def _remove(self, name: str, request: Callable[[Any], object]) -> None:
+        # An engine refuses a container that another process is removing, and then no longer knows it.
+        for pause in (0.1, 0.2, 0.4, 0.8, *[1] * 20, None):
+            try:
+                await self.engine.call(f"remove {name}", request)
+                return
+            except Refused as error:
+                if error.status == 404:
+                    return
+                if pause is None:
+                    raise
+                await asyncio.sleep(pause)
+
     async def _image(self, spec: SandboxSpec) -> Image:
-        return await self._images.get(spec.dockerfile or spec.image or DEFAULT_IMAGE)
+        own = _composer().services(spec.compose)["main"] if spec.compose else None
+        return await self._images.get(own or spec.dockerfile or spec.image or DEFAULT_IMAGE)
 
     async def _create(self, name: str, container: Json, argv: Sequence[str]) -> None:
         body = container | {"Entrypoint": argv[:1], "Cmd": argv[1:]}
         await self.engine.call("create a container", lambda api: api.create_container_from_config(body, name))
+
+
+def _composer() -> Composer:
+    kind = rc.find("composer", "compose")
+    composer: Composer = kind(kind.Config())
+    return composer

@@ -1,19 +1,22 @@
 """Podman speaks Docker's API. It differs in having no daemon, and in what it reports and passes on."""
 
+import asyncio
 import os
 import shutil
 import sys
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field
 
 from rollcage import SandboxSpec
+from rollcage.contracts import Box, LocalPipe, Pipe
 from rollcage.errors import UsageError
 from rollcage_docker.engine import Json
 from rollcage_docker.images import Image
 from rollcage_docker.runtime import Docker, DockerSettings
+from rollcage_podman.health import check_health
 from rollcage_podman.service import Service
 
 _CONTROLLERS = {"memory_mb": "memory", "cpus": "cpu", "processes": "pids"}
@@ -29,6 +32,7 @@ class Podman(Docker):
     config: PodmanSettings
     preference = 20
     title = "Podman"
+    sealed: ClassVar[Mapping[str, str]] = {}  # its name server listens on the host's address there
     _service: Service | None = None
 
     def check(self) -> None:
@@ -56,6 +60,21 @@ class Podman(Docker):
         service, self._service = self._service, None
         if service:
             await service.stop()
+
+    async def compose(self, name: str, file: Path, spec: SandboxSpec, mounts: Mapping[str, Path]) -> Box:
+        checking = asyncio.create_task(check_health(self.engine, name))
+        try:
+            return await super().compose(name, file, spec, mounts)
+        finally:
+            checking.cancel()
+            await asyncio.wait([checking])
+
+    async def execute(self, container: str, argv: Sequence[str]) -> Pipe:
+        if not self._service:
+            return await super().execute(container, argv)
+        # Through the API, each would leave a process of Podman's behind for five minutes.
+        program = Path.cwd() / (shutil.which(self.config.program) or self.config.program)
+        return await LocalPipe.start([program, "exec", "-i", "--user=0:0", "--workdir=/", container, *argv], cwd="/")
 
     def container(self, name: str, image: Image, spec: SandboxSpec, mounts: Mapping[str, Path]) -> Json:
         # Podman hands containers the host's proxy variables, and those may hold a password.

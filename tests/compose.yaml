@@ -1,0 +1,4 @@
+services:
+  tools:
+    image: localhost/rollcage-busybox:test
+    command: sleep 600
