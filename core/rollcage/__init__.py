@@ -22,8 +22,10 @@ if TYPE_CHECKING:
     from rollcage.store.folder import Run as Run
     from rollcage.tasks.marks import metric as metric
     from rollcage.tasks.marks import reward as reward
+    from rollcage.tasks.marks import solution as solution
     from rollcage.tasks.marks import stop as stop
     from rollcage.tasks.marks import tool as tool
+    from rollcage.tasks.server import ToolServer as ToolServer
     from rollcage.tasks.spec import SandboxSpec as SandboxSpec
     from rollcage.tasks.task import Task as Task
     from rollcage.tasks.taskset import taskset as taskset
@@ -37,7 +39,8 @@ _HOMES = {
     "run.api": ["aevaluate", "evaluate"],
     "sandbox.sandbox": ["Process", "Sandbox"],
     "store.folder": ["Run"],
-    "tasks.marks": ["metric", "reward", "stop", "tool"],
+    "tasks.marks": ["metric", "reward", "solution", "stop", "tool"],
+    "tasks.server": ["ToolServer"],
     "tasks.spec": ["SandboxSpec"],
     "tasks.task": ["Task"],
     "tasks.taskset": ["taskset"],

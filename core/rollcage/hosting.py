@@ -1,9 +1,10 @@
 """For plugins that play episodes outside `rollcage eval`: servers, pools, trainers and audits."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from rollcage.cli.options import add_options, tables_of
+from rollcage.cli.terminal import stdout_reserved
 from rollcage.config.backends import parse
 from rollcage.contracts import Executor
 from rollcage.records import Json
@@ -12,9 +13,21 @@ from rollcage.run.plan import Plan
 from rollcage.run.player import Player
 from rollcage.run.selection import Keyed, select
 from rollcage.run.source import locate
-from rollcage.tasks.task import job_for
+from rollcage.tasks.marks import marked
+from rollcage.tasks.task import Task, job_for
 
-__all__ = ["Keyed", "Player", "add_options", "executor_of", "job_for", "resolve", "tables_of", "tasks_of"]
+__all__ = [
+    "Keyed",
+    "Player",
+    "add_options",
+    "executor_of",
+    "job_for",
+    "resolve",
+    "solution_of",
+    "stdout_reserved",
+    "tables_of",
+    "tasks_of",
+]
 
 
 def resolve(tables: Mapping[str, Any]) -> Json:
@@ -35,3 +48,8 @@ def tasks_of(tables: Mapping[str, Any]) -> Iterator[Keyed]:
     source = locate(config.taskset.get("id"))
     tasks = source.taskset(**source.configure(config.taskset)[0])
     return select(tasks, limit=config.run.tasks, seed=config.run.shuffle, known=frozenset(), gone=set())
+
+
+def solution_of(task: Task) -> Callable[..., Any] | None:
+    """Its method that is marked `@solution`."""
+    return next((getattr(task, method) for method in marked(type(task), "solution")), None)

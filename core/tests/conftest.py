@@ -7,6 +7,8 @@ import rollcage as rc
 from rollcage.config.backends import Backends, parse
 from rollcage.gateway.gateway import Gateway
 from rollcage.gateway.http import Face
+from rollcage.gateway.meter import Meter
+from rollcage.gateway.secrets import Redactor
 from rollcage.gateway.upstream import Upstream
 from rollcage.testing import ScriptedModel
 
@@ -24,7 +26,9 @@ def gateway():
             table = {"name": "real", "base_url": model.url, "dialect": dialect, "stream": stream, "retries": 0}
             config = parse({"model": table, **tables})
             provider, face, trace = Backends.of(config).provider, Face("real"), rc.Trace()
-            rollout = Gateway(trace, Upstream(provider, config.budget), config.sampling, config.limits, never)
+            rollout = Gateway(
+                trace, Upstream(provider, Meter(config.budget), Redactor()), config.sampling, config.limits, never
+            )
             try:
                 await provider.start()
                 await face.start()

@@ -7,6 +7,8 @@ from rollcage.config.schema import Budget, Limits
 from rollcage.contracts import ModelSettings, Provider
 from rollcage.gateway.gateway import Gateway
 from rollcage.gateway.graph import Graph
+from rollcage.gateway.meter import Meter
+from rollcage.gateway.secrets import Redactor
 from rollcage.gateway.upstream import Upstream
 from rollcage.records import (
     Message,
@@ -87,7 +89,9 @@ async def test_a_provider_is_offered_the_sampled_ids_and_each_is_stored_once():
         return [*history, Message(role="assistant", content="!")]
 
     trace = Trace()
-    gateway = Gateway(trace, Upstream(Bytes(ModelSettings(name="m")), Budget()), Sampling(), Limits(), never)
+    gateway = Gateway(
+        trace, Upstream(Bytes(ModelSettings(name="m")), Meter(Budget()), Redactor()), Sampling(), Limits(), never
+    )
     parent = await say("a", [])
     await say("x", [])
     parent = await say("c", await say("b", parent))

@@ -15,7 +15,7 @@ async def score(name, answer, reply, choices=None, **settings):
     reward.admit(task)
     turn = Turn(node=0, tools=[], finish="stop", usage=Usage(), seconds=0)
     trace = rc.Trace(nodes=[Node(parent=None, message=Message(role="assistant", content=reply))], turns=[turn])
-    return await reward.score(task, trace)
+    return await reward.score(task, trace, None)
 
 
 CASES = {

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 def rollcage_commands(register: Register) -> None:
     register("eval", "rollcage.cli.evaluate:Eval", summary="run a taskset on a model, and score it")
     register("resume", "rollcage.cli.evaluate:Resume", summary="do what a run lacks: missing, errored or cancelled")
+    register("rescore", "rollcage.cli.evaluate:Rescore", summary="score a run again, with changed rewards")
     register("report", "rollcage.cli.results:Report", summary="sum up a run")
     register("export", "rollcage.cli.results:Export", summary="write a run's episodes in another format")
     register("plugins", "rollcage.cli.plugins:Plugins", summary="list the installed backends, or install more")

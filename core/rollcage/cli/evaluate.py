@@ -1,4 +1,4 @@
-"""`rollcage eval` and `rollcage resume`."""
+"""`rollcage eval`, `resume` and `rescore`."""
 
 import asyncio
 import contextlib
@@ -22,6 +22,7 @@ from rollcage.errors import UsageError
 from rollcage.records import Json
 from rollcage.run import destination
 from rollcage.run.plan import Plan
+from rollcage.run.rescore import rescore
 from rollcage.run.runner import Runner
 from rollcage.store.folder import Run
 
@@ -56,15 +57,39 @@ class Resume(Command):
         add_adjustments(parser)
 
     def run(self, arguments: Namespace) -> int:
-        run = Run(arguments.folder)
+        run = _from_its_directory(Run(arguments.folder), "Repeat that call with resume=True.")
         tables = destination.resumed_tables(run, values_of(arguments))
-        if not tables.get("taskset", {}).get("id"):
-            raise UsageError(f"The tasks of {run.path} came from Python. Repeat that call with resume=True.")
-        folder, home = run.path, Path(run.manifest.directory)
-        if home.is_dir() and not home.samefile("."):  # the config's relative paths start there
-            folder = folder.absolute()
-            os.chdir(home)
-        return _evaluate(lambda: Runner(Plan(tables), resume=folder), as_json=arguments.json)
+        return _evaluate(lambda: Runner(Plan(tables), resume=run.path), as_json=arguments.json)
+
+
+class Rescore(Command):
+    """Score a run's stored traces and artifacts again, with the rewards as they are now. The old lines are kept."""
+
+    def configure(self, parser: ArgumentParser) -> None:
+        parser.add_argument("folder", type=Path, metavar="DIR")
+        parser.add_argument("--reward", metavar="NAME", help="score with this reward")
+        add_adjustments(parser)
+
+    def run(self, arguments: Namespace) -> int:
+        run = _from_its_directory(Run(arguments.folder), "Only a named taskset can be loaded again.")
+        before = run.summary.mean_reward
+        with stdout_reserved():
+            changed = asyncio.run(rescore(run, values_of(arguments)))
+        print(
+            f"{changed:,} rewards changed. The mean was {before if before is None else round(before, 3)}.",
+            file=sys.stderr,
+        )
+        return present(Run(run.path), as_json=arguments.json)
+
+
+def _from_its_directory(run: Run, advice: str) -> Run:
+    """The config's relative paths start there."""
+    if not run.manifest.config.get("taskset", {}).get("id"):
+        raise UsageError(f"The tasks of {run.path} came from Python. {advice}")
+    if (home := Path(run.manifest.directory)).is_dir() and not home.samefile("."):
+        run.path = run.path.absolute()
+        os.chdir(home)
+    return run
 
 
 def _evaluate(prepare: Callable[[], Runner], *, as_json: bool) -> int:

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
-from rollcage.config.schema import Choice, Config
+from rollcage.config.schema import AgentSettings, Choice, Config
 from rollcage.config.validation import validate
 from rollcage.contracts import Backend, Env, Harness, Placement, Provider, Reward, Runtime, RuntimeSettings, Settings
 from rollcage.errors import UsageError, nearest
 from rollcage.plugins import catalog
 from rollcage.plugins.registry import installed
-from rollcage.records import Json
+from rollcage.records import Json, Sampling
 
 B = TypeVar("B", bound=Backend)
 
@@ -29,6 +29,13 @@ def parse(tables: Mapping[str, Any]) -> Config:
     if isinstance(executor := closed.get("executor"), dict):  # as --server and --workers leave it
         closed["executor"] = {"type": "server" if "url" in executor else "pool", **executor}
     return validate(Config, closed).model_copy(update=later)
+
+
+def of_agent(config: Config, agent: AgentSettings) -> Config:
+    """The config as a further agent has it."""
+    own = {name: value for name, value in agent if value is not None and name != "training"}
+    alone: Json = {"tools": {}, "reward": None} | ({"sampling": Sampling()} if agent.model else {})
+    return config.model_copy(update=alone | own)
 
 
 def build(base: type[B], name: str, table: Mapping[str, Any], where: str, also: tuple[str, ...] = ()) -> B:
@@ -62,7 +69,7 @@ def _placement_name(table: Any, where: str) -> str:
     return names[0] if names else _IN_PROCESS
 
 
-def _placement(table: Json, where: str) -> Placement | None:
+def placement_of(table: Json, where: str) -> Placement | None:
     name = _placement_name(table, where)
     settings = {key: value for key, value in table.items() if key != "placement"}
     if name != _IN_PROCESS:
@@ -109,7 +116,7 @@ class Backends:
             reward=_chosen(Reward, config.reward) if config.reward else None,
             runtime=runtime,
             sandbox_defaults=defaults,
-            placements={name: _placement(table, f"tools.{name}") for name, table in config.tools.items()},
+            placements={name: placement_of(table, f"tools.{name}") for name, table in config.tools.items()},
             provider=_provider(config.model),
         )
 

@@ -56,12 +56,27 @@ class RunSettings(Settings):
     output: Path | None = None
 
 
+class AgentSettings(Settings):
+    """A further agent. A table that is left out is the top level's, but its harness is `chat`."""
+
+    model: Json | None = None
+    sampling: Sampling | None = None
+    """By default the top level's if the model is, and otherwise none."""
+    harness: Choice = Choice(type="chat")
+    runtime: Json | None = None
+    limits: Limits | None = None
+    budget: Budget = Budget()
+    """Its own part of the run's, in tokens and cost."""
+    training: bool = False
+
+
 class Config(Settings):
     taskset: Json = Field(default_factory=dict)
     model: Json = Field(default_factory=dict)
     sampling: Sampling = Sampling()
     harness: Choice = Choice(type="chat")
     env: Choice = Choice(type="single")
+    agents: dict[str, AgentSettings] = Field(default_factory=dict)
     runtime: Json = Field(default_factory=dict)
     tools: dict[str, Json] = Field(default_factory=dict)
     reward: Choice | None = None

@@ -107,5 +107,8 @@ def _explain(problem: ErrorDetails, model: type[BaseModel], where: str, also: It
 def _keys_at(model: type[BaseModel], path: list[str]) -> list[str]:
     if not path:
         return list(fields_of(model))
-    inner = next((o for o in _options(fields_of(model).get(path[0])) if _is(o, BaseModel)), None)
+    annotation = fields_of(model).get(path[0])
+    if get_origin(annotation) is dict and path[1:]:  # tables by name, such as [agents.judge]
+        annotation, path = get_args(annotation)[1], path[1:]
+    inner = next((option for option in _options(annotation) if _is(option, BaseModel)), None)
     return _keys_at(inner, path[1:]) if inner else []

@@ -3,35 +3,62 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from rollcage.contracts.backend import Backend
+from rollcage.contracts.harness import Tools
 from rollcage.records import Message, Trace
+from rollcage.tasks.spec import SandboxSpec
 from rollcage.tasks.task import Task
+
+if TYPE_CHECKING:
+    from rollcage.sandbox.sandbox import Sandbox
 
 
 class Rollout(Protocol):
     @property
     def trace(self) -> Trace: ...
 
-    async def send(self, prompt: str | Sequence[Message]) -> str | None:
-        """Give the agent a user's turn. Returns its reply, or None once it has met a limit or a stop condition."""
+    @property
+    def sandbox(self) -> "Sandbox | None": ...
+
+    @property
+    def tools(self) -> Tools: ...
+
+    async def send(self, prompt: str | Sequence[Message], *, seconds: float | None = None) -> str | None:
+        """Give the agent a user's turn. Returns its reply, or None once it has met a limit or a stop condition.
+
+        `seconds` is a further limit, on this turn.
+        """
+
+    def grader(self, changes: SandboxSpec | None = None) -> AbstractAsyncContextManager["Sandbox"]:
+        """Between turns: the sandbox that rewards would get now, if the fields set in `changes` were the task's."""
 
 
 class Agent(Protocol):
-    def start(self, task: Task) -> AbstractAsyncContextManager[Rollout]:
+    """A plain `Task`, such as a simulated user's, is not scored. With `beside`, it shares that rollout's sandbox."""
+
+    def start(self, task: Task, *, beside: Rollout | None = None) -> AbstractAsyncContextManager[Rollout]:
         """Set the task up, and score it on leaving. A failure is put on the trace and raised as `RolloutError`."""
 
-    async def run(self, task: Task) -> Trace:
+    async def run(self, task: Task, *, beside: Rollout | None = None) -> Trace:
         """Start the task and send its prompt. A failure is on the trace only."""
 
 
 class Agents(Protocol):
     def __getitem__(self, name: str) -> Agent:
-        """An agent whose traces carry this name."""
+        """`agent` is the one that the config's top level describes, and any other is `[agents.NAME]`."""
 
 
 class Env(Backend, ABC):
+    """With the capability `rewards` it adds to `trace.rewards` itself, so a task needs none of its own."""
+
+    agents: ClassVar[tuple[str, ...] | None] = None
+    """The names that it uses beside `agent`, so that a misspelt table is refused. None if they vary."""
+
+    def admit(self, task: Task) -> None:
+        """Raise `UsageError` for a task that it cannot play."""
+
     @abstractmethod
     async def run(self, task: Task, agents: Agents) -> Trace:
         """Play one episode, and return the trace whose reward or error is the episode's. All traces are kept."""

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 from rollcage.contracts.backend import Backend
+from rollcage.contracts.env import Agents
 from rollcage.records import Score, Trace
 from rollcage.tasks.task import Task
 
@@ -12,4 +13,5 @@ class Reward(Backend, ABC):
         """Raise `UsageError` if this task cannot be scored, before a model call is spent on it."""
 
     @abstractmethod
-    async def score(self, task: Task, trace: Trace) -> float | Score: ...
+    async def score(self, task: Task, trace: Trace, agents: Agents) -> float | Score:
+        """One that needs a model asks `agents["judge"]`, whose calls are recorded with the episode."""

@@ -1,6 +1,7 @@
 """The agent's clock, which stands still while the agent waits through no fault of its own."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -9,15 +10,17 @@ from contextlib import asynccontextmanager, contextmanager
 class Clock:
     def __init__(self, limit: float | None) -> None:
         self.expired = False
-        self._left = limit
+        self._left = limit or math.inf
         self._timeout: asyncio.Timeout | None = None
         self._since: float | None = None
         self._pauses = 0
         self._interrupted = False
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """When time is up, the block is cancelled and left quietly, and `expired` is set."""
+    async def running(self, seconds: float | None = None) -> AsyncIterator[None]:
+        """When its time or these seconds are up, the block is cancelled and left quietly, and `expired` is set."""
+        withheld = max(0, self._left - seconds) if seconds else 0
+        self._left = min(self._left, seconds or math.inf)
         self._interrupted = False
         timeout = asyncio.timeout(None)
         try:
@@ -29,6 +32,7 @@ class Clock:
                 finally:
                     self._timeout = None
                     self._settle()
+                    self._left += withheld
         except TimeoutError:
             if not timeout.expired():
                 raise
@@ -41,9 +45,8 @@ class Clock:
             self._timeout.reschedule(0)
 
     def refund(self, seconds: float) -> None:
-        if self._left is not None:
-            self._left += seconds
-            self._settle()
+        self._left += seconds
+        self._settle()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -57,7 +60,8 @@ class Clock:
 
     def _settle(self) -> None:
         """Charge the time that has run, then start or stop to match the present state."""
-        if self._left is None:
+        if self._left == math.inf:
+            self._since = None
             return
         now = time.monotonic()
         if self._since is not None:

@@ -5,15 +5,32 @@ from rollcage.records import Usage
 
 
 class Meter:
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, whole: "Meter | None" = None, table: str = "") -> None:
         self.spent = Usage()
         self._budget = budget
+        self._whole = whole
+        self._table = table
+        self._parts: list[Meter] = []
+
+    def part(self, table: str, budget: Budget) -> "Meter":
+        """A meter for one agent. When its budget is spent, so is the run's."""
+        if not (budget.tokens or budget.cost):
+            return self
+        self._parts.append(Meter(budget, self, table))
+        return self._parts[-1]
+
+    def add(self, usage: Usage) -> None:
+        self.spent += usage
+        if self._whole:
+            self._whole.add(usage)
 
     @property
     def exhausted(self) -> str | None:
-        """The part of the budget that is spent."""
-        if self._budget.tokens and self.spent.tokens >= self._budget.tokens:
-            return "tokens"
-        if self._budget.cost and (self.spent.cost or 0) >= self._budget.cost:
-            return "cost"
+        """The key of a budget that is spent."""
+        whole = self._whole or self
+        for meter in (whole, *whole._parts):
+            if meter._budget.tokens and meter.spent.tokens >= meter._budget.tokens:
+                return f"{meter._table}budget.tokens"
+            if meter._budget.cost and (meter.spent.cost or 0) >= meter._budget.cost:
+                return f"{meter._table}budget.cost"
         return None

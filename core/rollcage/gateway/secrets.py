@@ -8,9 +8,12 @@ _MARK = "[redacted]"
 
 
 class Redactor:
-    def __init__(self, secrets: Iterable[str]) -> None:
+    def __init__(self) -> None:
+        self._secrets: list[str] = []
+
+    def add(self, secrets: Iterable[str]) -> None:
         spellings = {form for secret in filter(_is_real, secrets) for form in (secret, json.dumps(secret)[1:-1])}
-        self._secrets = sorted(spellings, key=len, reverse=True)
+        self._secrets = sorted({*self._secrets, *spellings}, key=len, reverse=True)
 
     def __call__(self, text: AnyStr) -> AnyStr:
         for secret in self._secrets:

@@ -5,9 +5,8 @@ import logging
 import random
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 
-from rollcage.config.schema import Budget
 from rollcage.contracts import Price, Provider
 from rollcage.errors import Halted, ProviderError, describe
 from rollcage.gateway.meter import Meter
@@ -27,10 +26,10 @@ _random = random.SystemRandom()  # drawing from the global generator would distu
 
 
 class Upstream:
-    def __init__(self, provider: Provider, budget: Budget, secrets: Iterable[str] = ()) -> None:
+    def __init__(self, provider: Provider, meter: Meter, redact: Redactor) -> None:
         self.provider = provider
-        self.redact = Redactor(secrets)
-        self.meter = Meter(budget)
+        self.redact = redact
+        self.meter = meter
         self._answers = 0
         self._failures: Counter[str] = Counter()
         self._first_wave: set[object] = set()
@@ -49,7 +48,7 @@ class Upstream:
             self._first_wave.discard(call)
         usage = _priced(reply.usage or _estimate(request, reply), self.provider.config.price)
         self._answers += 1
-        self.meter.spent += usage
+        self.meter.add(usage)
         return reply, usage
 
     async def _persist(self, request: Request, wait: Callable[[float, float], Awaitable[None]], call: object) -> Reply:

@@ -30,6 +30,8 @@ class Outcome(BaseModel):
     usage: Usage = NO_USAGE
     seconds: dict[str, float] = Field(default_factory=dict)
     started: datetime | None = None
+    rescored: int = 0
+    """How often it has been scored again. Each time adds a line, whose `usage` is that of the scoring alone."""
     policy_version: int | None = None
     """As the trainer that asked for it said."""
 

@@ -43,6 +43,13 @@ class Score(Frozen):
     weight: float = 1.0
 
 
+class Artifact(Frozen):
+    path: str
+    """In the sandbox."""
+    stored: str
+    """In the run folder."""
+
+
 class Failure(Frozen):
     kind: ErrorKind
     phase: Phase
@@ -69,6 +76,8 @@ class Trace(BaseModel):
     tools: list[ToolSpec] = Field(default_factory=list)
     state: dict[str, Json] = Field(default_factory=dict)
     """Each toolset's fields, by its name."""
+    artifacts: list[Artifact] | None = None
+    """What was collected for grading, if the task declared any."""
     stop_reason: str | None = None
     """`done`, `length`, `refusal`, `context`, `turns`, `tokens`, `time`, `cost`, or a stop condition's name."""
     rewards: dict[str, Score] = Field(default_factory=dict)

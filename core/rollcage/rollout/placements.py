@@ -3,22 +3,25 @@
 import inspect
 import json
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, NamedTuple
 
-from rollcage.config.backends import runtime_of
-from rollcage.contracts import Kit, Packed, Placement
+from rollcage.concurrency import uninterrupted
+from rollcage.config.backends import placement_of, runtime_of
+from rollcage.contracts import Kit, Packed, Placed, Placement, Site
 from rollcage.errors import UsageError, nearest
+from rollcage.gateway.secrets import Redactor
 from rollcage.records import Json
 from rollcage.sandbox.choice import Fleets, combined
 from rollcage.sandbox.fleet import Fleet
 from rollcage.sandbox.sandbox import Sandbox
 from rollcage.tasks.marks import marked, wants
+from rollcage.tasks.server import ToolServer
 from rollcage.tasks.spec import SandboxSpec
 from rollcage.tasks.task import Task
 from rollcage.tasks.toolset import Toolset
 
-Tool = Callable[..., Any] | Toolset
+Tool = Callable[..., Any] | Toolset | ToolServer
 
 
 class Order(NamedTuple):
@@ -28,28 +31,54 @@ class Order(NamedTuple):
     placement: Placement
     toolset: Toolset | None
     kit: Kit | None
+    server: ToolServer | None
+    own: bool
+    """Whether the placement was built for this rollout alone."""
+
+    @asynccontextmanager
+    async def open(self, site: Site) -> AsyncIterator[Placed]:
+        async with AsyncExitStack() as stack:
+            if self.own:
+                stack.push_async_callback(lambda: uninterrupted(self.placement.close()))
+                self.placement.check()
+                await self.placement.start()
+            yield await stack.enter_async_context(self.placement.open(site))
 
 
 class Placements:
-    def __init__(self, by_name: Mapping[str, Placement | None]) -> None:
+    def __init__(self, by_name: Mapping[str, Placement | None], redact: Redactor) -> None:
         """None stands for this process."""
         self.sandboxes = _Sandboxes()
         self._by_name = by_name
+        self._redact = redact
         self._seen: set[str] | None = set()
 
-    def split(self, tools: Sequence[Tool]) -> tuple[Sequence[Tool], list[Order]]:
-        if not self._by_name:
-            return tools, []
+    def split(self, tools: Sequence[Tool]) -> tuple[list[Any], list[Order]]:
+        """Those that run in this process, and the others. Raises `UsageError`."""
+        servers = {tool.name: tool for tool in tools if isinstance(tool, ToolServer)}
+        if not (self._by_name or servers):
+            return list(tools), []
         toolsets = {tool.__toolset_name__: tool for tool in tools if isinstance(tool, Toolset)}
+        own = {name: self._build(server) for name, server in servers.items() if name not in self._by_name}
         orders = [
-            Order(name, placement, toolsets.get(name), placement.kit(toolsets.get(name)))
-            for name, placement in self._by_name.items()
+            Order(
+                name, placement, toolsets.get(name), placement.kit(toolsets.get(name)), servers.get(name), name in own
+            )
+            for name, placement in {**self._by_name, **own}.items()
             if placement and (name in toolsets or not placement.needs_toolset)
         ]
-        return [tool for tool in tools if not any(tool is order.toolset for order in orders)], orders
+        elsewhere = [*servers.values(), *(order.toolset for order in orders)]
+        return [tool for tool in tools if not any(tool is other for other in elsewhere)], orders
+
+    def _build(self, server: ToolServer) -> Placement:
+        placement = placement_of(server.table, f"tools.{server.name}")
+        if not placement or placement.needs_toolset:
+            raise UsageError(f"the server {server.name} needs a url or a command.")
+        self._redact.add(placement.secrets())
+        return placement
 
     def admit(self, task: Task, spec: SandboxSpec) -> list[Order]:
-        """Raises `UsageError`."""
+        """Raises `UsageError`. A task's `tools()` is called for this only if the config places some."""
         if not self._by_name:
             return []
         if inspect.iscoroutinefunction(task.tools):  # only a rollout can ask it
@@ -59,7 +88,7 @@ class Placements:
         if self._seen is not None:
             self._seen.update(tool.__toolset_name__ for tool in tools if isinstance(tool, Toolset))
         orders = self.split(tools)[1]
-        for name, placement, toolset, _ in orders:
+        for name, placement, toolset, *_ in orders:
             try:
                 if toolset and placement.needs_toolset:
                     _refuse_sandbox_tools(type(toolset))

@@ -1,108 +1,148 @@
 """One agent's attempt at one task, from set-up to score."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from rollcage import contracts
 from rollcage.concurrency import call
-from rollcage.config.backends import Backends
-from rollcage.config.schema import Config
-from rollcage.contracts import Conversation, Harness, Kit, Packed, Seat, Site
+from rollcage.contracts import Conversation, Kit, Packed, Seat, Site
 from rollcage.errors import HarnessError, RewardError, RolloutError, SandboxError, SetupError, Stopped, ToolServerError
-from rollcage.gateway.gateway import Gateway
-from rollcage.gateway.upstream import Upstream
+from rollcage.gateway.gateway import Gateway, overlaid
 from rollcage.records import Episode, Message, Sampling, Trace
-from rollcage.rollout.doors import Doors, Servers
-from rollcage.rollout.placements import Order, Placements, instances
+from rollcage.rollout.doors import Doors
+from rollcage.rollout.grading import Grading
+from rollcage.rollout.placements import Order, instances
+from rollcage.rollout.role import MAIN, Role
 from rollcage.rollout.scoring import Scorer
 from rollcage.rollout.stage import Stage
-from rollcage.sandbox.choice import Fleets, combined
+from rollcage.sandbox.choice import combined
 from rollcage.sandbox.fleet import Berth
-from rollcage.tasks.marks import asks_for_sandbox, marked, wants
+from rollcage.sandbox.sandbox import Sandbox
+from rollcage.tasks.marks import marked, wants
+from rollcage.tasks.spec import SandboxSpec
 from rollcage.tasks.task import Task
 from rollcage.tools.toolbox import Toolbox
 
 
 @dataclass(frozen=True, slots=True)
+class Cast:
+    """The agents of one episode."""
+
+    roles: Mapping[str, Role]
+    episode: Episode
+    folder: Path | None
+    model: str | None = None
+    sampling: Sampling | None = None
+    """With `model`, what a job asks of the agents that are being trained."""
+
+    def __getitem__(self, name: str) -> "Agent":
+        return Agent(name, self.roles.get(name) or self.roles[""], self)
+
+
+@dataclass(frozen=True, slots=True)
 class Agent:
     name: str
-    config: Config
-    backends: Backends
-    upstream: Upstream
-    fleets: Fleets
-    servers: Servers
-    kit: Kit | None
-    placements: Placements
-    episode: Episode
-    model: str | None
-    sampling: Sampling
+    role: Role
+    cast: Cast
 
-    async def run(self, task: Task) -> Trace:
-        trace = Trace(agent=self.name)
+    async def run(self, task: Task, *, beside: contracts.Rollout | None = None) -> Trace:
+        trace = Trace(agent=self.name, training=self.role.training)
         with suppress(RolloutError):
-            async with self._play(task, trace) as rollout:
+            async with self._play(task, trace, beside) as rollout:
                 await rollout.send(task.prompt)
         return trace
 
-    def start(self, task: Task) -> AbstractAsyncContextManager["Rollout"]:
-        return self._play(task, Trace(agent=self.name))
+    def start(self, task: Task, *, beside: contracts.Rollout | None = None) -> AbstractAsyncContextManager["Rollout"]:
+        return self._play(task, Trace(agent=self.name, training=self.role.training), beside)
 
     @asynccontextmanager
-    async def _play(self, task: Task, trace: Trace) -> AsyncIterator["Rollout"]:
-        self.episode.traces.append(trace)  # at once, so that a failed or cancelled rollout is on record too
-        config, harness, deadlines = self.config, self.backends.harness, self.config.deadlines
+    async def _play(self, task: Task, trace: Trace, beside: contracts.Rollout | None) -> AsyncIterator["Rollout"]:
+        role, episode = self.role, self.cast.episode
+        harness, deadlines = role.backends.harness, role.config.deadlines
+        place = f"artifacts/{episode.id}/{len(episode.traces)}"
+        episode.traces.append(trace)  # at once, so that a failed or cancelled rollout is on record too
         async with Stage(trace, "setup", SetupError, deadlines.setup):
-            local, orders = self.placements.split(await _tools_of(task))
+            local, orders = role.placements.split(await _tools_of(task))
             tools = Toolbox([*harness.tools(), *local], deadlines.tool)
 
         async with AsyncExitStack() as stack:
-            wanted = tools.needs_sandbox or needs_sandbox(task, harness, orders)
-            berth = await self._provision(task, trace, kits_of(self.kit, orders), stack) if wanted else None
+            berth = beside.berth if isinstance(beside, Rollout) else None
+            if not berth and (tools.needs_sandbox or role.needs_sandbox(task, orders)):
+                berth = await self._provision(task, trace, role.kits(orders), stack)
             sandbox = tools.sandbox = berth.sandbox if berth else None
             for order in orders:
-                async with Stage(trace, "provision", ToolServerError, deadlines.provision):
-                    site = Site(
-                        self.episode.id, order.toolset, sandbox, _packed(berth, order.kit), self.placements.sandboxes
-                    )
-                    tools.attach(order.name, await stack.enter_async_context(order.placement.open(site)))
+                await self._place(order, trace, tools, berth, stack)
             if berth or type(task).setup is not Task.setup:
                 async with Stage(trace, "setup", SetupError, deadlines.setup):
-                    await _set_up(task, berth)
+                    await _set_up(task, berth, tools)
 
-            scorer = Scorer(task, trace, sandbox, tools, deadlines.scoring)
-            gateway = Gateway(trace, self.upstream, self.sampling, config.limits, scorer.stop_condition, self.model)
+            scorer = Scorer(task, trace, self.cast, tools, deadlines.scoring)
+            grading = Grading(role.fleets, berth, trace, self.cast.folder, place) if berth else None
+            model, sampling = self._policy()
+            gateway = Gateway(trace, role.upstream, sampling, role.config.limits, scorer.stop_condition, model)
             async with AsyncExitStack() as seated:
-                doors = Doors(self.servers, gateway, tools, sandbox, await seated.enter_async_context(AsyncExitStack()))
-                model, kit = self.model or self.servers.model, _packed(berth, self.kit)
-                seat = Seat(model, task.system_prompt, gateway.turn, tools, sandbox, doors, kit)
+                doors = Doors(role.servers, gateway, tools, sandbox, await seated.enter_async_context(AsyncExitStack()))
                 async with Stage(trace, "setup", HarnessError, deadlines.setup):
+                    name, kit = model or role.servers.model, _packed(berth, role.kit)
+                    seat = Seat(name, task.system_prompt, gateway.turn, tools, sandbox, doors, kit)
                     conversation = await seated.enter_async_context(harness.open(seat))
-                yield Rollout(trace, conversation, gateway, tools)
+                yield Rollout(trace, berth, tools, conversation, gateway, grading)
                 async with Stage(trace, "agent", HarnessError):
                     await seated.aclose()
 
-            if not trace.error:  # an env may have caught the failure and gone on
-                async with Stage(trace, "scoring", RewardError, deadlines.scoring):
-                    reward = self.backends.reward
-                    await scorer.score((config.reward.type, reward) if config.reward and reward else None)
+            if not trace.error and type(task) is not Task:  # an env may have caught a failure and gone on
+                async with (
+                    Stage(trace, "scoring", RewardError, deadlines.scoring),
+                    grading.open(leave=stack.aclose) if grading else nullcontext() as sandbox,
+                ):
+                    await scorer.score(self.cast.roles[MAIN], sandbox)
+
+    def _policy(self) -> tuple[str | None, Sampling]:
+        cast, sampling = self.cast, self.role.config.sampling
+        if not (self.role.training and self.role.provider is cast.roles[MAIN].provider):
+            return None, sampling
+        return cast.model, overlaid(sampling, cast.sampling) if cast.sampling else sampling
 
     async def _provision(self, task: Task, trace: Trace, kits: Sequence[Kit], stack: AsyncExitStack) -> Berth:
-        async with Stage(trace, "provision", SandboxError, self.config.deadlines.provision):
-            spec, notes = combined(self.fleets.defaults, task.sandbox)
+        fleets = self.role.fleets
+        async with Stage(trace, "provision", SandboxError, self.role.config.deadlines.provision):
+            spec, notes = combined(fleets.defaults, task.sandbox)
             trace.notes += notes
-            trace.runtime, fleet = self.fleets.for_spec(spec, kits)
+            trace.runtime, fleet = fleets.for_spec(spec, kits)
             return await stack.enter_async_context(fleet.open(spec, kits))
+
+    async def _place(
+        self, order: Order, trace: Trace, tools: Toolbox, berth: Berth | None, stack: AsyncExitStack
+    ) -> None:
+        async with Stage(trace, "provision", ToolServerError, self.role.config.deadlines.provision):
+            sandbox, sandboxes = berth.sandbox if berth else None, self.role.placements.sandboxes
+            site = Site(self.cast.episode.id, order.toolset, sandbox, _packed(berth, order.kit), sandboxes)
+            placed = await stack.enter_async_context(order.open(site))
+            tools.attach(order.name, placed, order.server.offers if order.server else None)
 
 
 @dataclass(frozen=True, slots=True)
 class Rollout:
     trace: Trace
+    berth: Berth | None
+    tools: Toolbox
     _conversation: Conversation
     _gateway: Gateway
-    _tools: Toolbox
+    _grading: Grading | None
 
-    async def send(self, prompt: str | Sequence[Message]) -> str | None:
+    @property
+    def sandbox(self) -> Sandbox | None:
+        return self.berth.sandbox if self.berth else None
+
+    def grader(self, changes: SandboxSpec | None = None) -> AbstractAsyncContextManager[Sandbox]:
+        if not self._grading:
+            raise SandboxError("the task has no sandbox to grade in")
+        return self._grading.open(changes)
+
+    async def send(self, prompt: str | Sequence[Message], *, seconds: float | None = None) -> str | None:
         trace, gateway = self.trace, self._gateway
         if gateway.stopped:
             return None
@@ -110,15 +150,15 @@ class Rollout:
         turns = len(trace.turns)
         async with Stage(trace, "agent", HarnessError):
             try:
-                async with gateway.clock.running():
+                async with gateway.clock.running(seconds):
                     await self._conversation.send(messages)
             except Exception as error:
                 # Whatever a harness makes of a refused or failed call, the gateway knows the cause.
                 if not (gateway.stopped or gateway.failure or isinstance(error, Stopped)):
                     raise
-            if self._tools.failure:
-                raise self._tools.failure
-            trace.state = await self._tools.state()
+            if self.tools.failure:
+                raise self.tools.failure
+            trace.state = await self.tools.state()
             if stopped := gateway.verdict():
                 trace.stop_reason = stopped
                 return None
@@ -135,22 +175,15 @@ async def _tools_of(task: Task) -> list[Any]:
     return [*(tool for tool in own if tool not in listed), *listed]
 
 
-async def _set_up(task: Task, berth: Berth | None) -> None:
+async def _set_up(task: Task, berth: Berth | None, tools: Toolbox) -> None:
     if type(task).setup is not Task.setup:
-        await call(task.setup, **dict.fromkeys(wants(type(task), "setup"), berth and berth.sandbox))
+        offered = {"sandbox": tools.sandbox, "servers": tools.placed}
+        await call(task.setup, **{name: offered[name] for name in wants(type(task), "setup")})
     if berth:
         await berth.end_setup()
 
 
 def _packed(berth: Berth | None, kit: Kit | None) -> Packed | None:
+    if berth and kit and kit not in berth.kits:
+        raise HarnessError("the sandbox that it shares lacks its kit. Give both agents the same runtime.")
     return berth.kits[kit] if berth and kit else None
-
-
-def kits_of(harness: Kit | None, orders: Sequence[Order]) -> list[Kit]:
-    return [kit for kit in [harness, *(order.kit for order in orders)] if kit]
-
-
-def needs_sandbox(task: Task, harness: Harness, orders: Sequence[Order]) -> bool:
-    """As far as can be told without looking at each tool."""
-    asked = harness.needs_sandbox or task.sandbox is not None or asks_for_sandbox(type(task))
-    return asked or any(order.placement.needs_sandbox for order in orders)

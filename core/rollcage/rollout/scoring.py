@@ -5,9 +5,10 @@ import math
 from typing import Any
 
 from rollcage.concurrency import call
-from rollcage.contracts import Reward
+from rollcage.contracts import Agents
 from rollcage.errors import RewardError
 from rollcage.records import Score, Trace
+from rollcage.rollout.role import Role
 from rollcage.rollout.stage import blame
 from rollcage.sandbox.sandbox import Sandbox
 from rollcage.tasks.marks import Mark, marked, wants
@@ -16,12 +17,13 @@ from rollcage.tools.toolbox import Toolbox
 
 
 class Scorer:
-    def __init__(self, task: Task, trace: Trace, sandbox: Sandbox | None, tools: Toolbox, deadline: float) -> None:
-        self._deadline = deadline
+    def __init__(self, task: Task, trace: Trace, agents: Agents, tools: Toolbox, deadline: float) -> None:
         self._task = task
         self._trace = trace
+        self._agents = agents
         self._tools = tools
-        self._offered = {"trace": trace, "sandbox": sandbox}
+        self._deadline = deadline
+        self._offered = {"trace": trace, "sandbox": tools.sandbox, "servers": tools.placed, "agents": agents}
 
     async def stop_condition(self) -> str | None:
         if stops := marked(type(self._task), "stop"):
@@ -35,12 +37,13 @@ class Scorer:
                 return mark.name
         return None
 
-    async def score(self, named: tuple[str, Reward] | None) -> None:
+    async def score(self, main: Role, sandbox: Sandbox | None) -> None:
         """A reward that the config names takes the place of the task's own."""
+        self._offered["sandbox"] = sandbox
         scores: dict[str, Score] = {}
-        if named:
-            name, reward = named
-            scores[name] = _score(await reward.score(self._task, self._trace), Mark("reward", name))
+        if (reward := main.backends.reward) and main.config.reward:
+            name = main.config.reward.type
+            scores[name] = _score(await reward.score(self._task, self._trace, self._agents), Mark("reward", name))
         else:
             for method, mark in marked(type(self._task), "reward").items():
                 scores[mark.name] = _score(await self._ask(method, mark), mark)
@@ -58,6 +61,11 @@ class Scorer:
         except Exception as error:
             blamed = blame(error, RewardError, f"{mark.role} {mark.name}")
         raise blamed
+
+
+def scoring_wants(task: Task, main: Role) -> set[str]:
+    methods = [*(() if main.backends.reward else marked(type(task), "reward")), *marked(type(task), "metric")]
+    return {name for method in methods for name in wants(type(task), method)}
 
 
 def _score(result: Any, mark: Mark) -> Score:

@@ -1,86 +1,91 @@
 """Holds a run's backends, and plays episodes on them."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
-from rollcage.concurrency import uninterrupted
-from rollcage.config.backends import Backends
-from rollcage.config.schema import Config
-from rollcage.errors import EnvError, Halted, RewardError, RolloutError, UsageError
-from rollcage.gateway.gateway import overlaid
-from rollcage.gateway.upstream import Upstream
-from rollcage.records import Episode, Failure, Outcome, Sampling, Trace, dumps
-from rollcage.rollout.doors import Servers
-from rollcage.rollout.placements import Placements
-from rollcage.rollout.rollout import Agent, kits_of, needs_sandbox
-from rollcage.rollout.stage import blame, failure
-from rollcage.sandbox.choice import Fleets, combined
+from rollcage.config.backends import of_agent
+from rollcage.config.schema import AgentSettings, Config
+from rollcage.errors import EnvError, Halted, RewardError, RolloutError, UsageError, nearest
+from rollcage.gateway.meter import Meter
+from rollcage.gateway.secrets import Redactor
+from rollcage.records import Episode, Failure, Json, Outcome, Sampling, Trace, Usage, dumps
+from rollcage.rollout import grading
+from rollcage.rollout.role import MAIN, Role
+from rollcage.rollout.rollout import Cast
+from rollcage.rollout.scoring import Scorer, scoring_wants
+from rollcage.rollout.stage import Stage, blame, failure
+from rollcage.sandbox.choice import combined
 from rollcage.tasks.marks import marked
 from rollcage.tasks.spec import SandboxSpec
 from rollcage.tasks.task import Task
+from rollcage.tools import Toolbox
 
 
 class Worker:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.backends = Backends.of(config)
-        self.upstream = Upstream(self.backends.provider, config.budget, self.backends.secrets(config))
-        runtime = self.backends.runtime
-        named = (str(config.runtime["type"]), runtime) if runtime else None
-        self.fleets = Fleets(self.backends.sandbox_defaults, named)
-        self.placements = Placements(self.backends.placements)
-        self.servers = Servers(self.backends.provider.config.model or self.backends.provider.config.name)
-        self._kit = self.backends.harness.kit()
-        self._agent = partial(
-            Agent,
-            config=config,
-            backends=self.backends,
-            upstream=self.upstream,
-            fleets=self.fleets,
-            servers=self.servers,
-            kit=self._kit,
-            placements=self.placements,
-        )
+        self.meter = Meter(config.budget)
+        self.redact = Redactor()
+        self.folder: Path | None = None
+        """The run's, where artifacts are kept."""
+        self.main = main = Role(config, self.meter, self.redact)
+        self._roles = {MAIN: main}
+        for name, settings in {"": AgentSettings(), **config.agents}.items():  # the first is for any other name
+            self._roles[name] = self._role(name, settings)
+        for role in self._roles.values():
+            others = (other for other in self._roles.values() if other is not role and other.fleets is role.fleets)
+            role.guests = [other.kit for other in others if other.kit]
+
+    def _role(self, name: str, settings: AgentSettings) -> Role:
+        expected = self.main.backends.env.agents
+        if name == MAIN or (name and expected is not None and name not in (*expected, "judge")):
+            advice = (
+                "Its settings are the top-level tables."
+                if name == MAIN
+                else nearest(name, [*(expected or ()), "judge"])
+            )
+            raise UsageError(f"agents.{name}: the env {self.config.env.type} has no other agent of this name. {advice}")
+        try:
+            meter = self.meter.part(f"agents.{name}.", settings.budget)
+            role = Role(of_agent(self.config, settings), meter, self.redact, self.main)
+        except UsageError as error:
+            raise UsageError(f"agents.{name}: {error}") from None
+        role.training = settings.training
+        return role
 
     def admit(self, task: Task) -> None:
         """Raises `UsageError` for a task that could only fail."""
-        if self.backends.reward:
-            self.backends.reward.admit(task)
-        elif not marked(type(task), "reward"):
+        backends = self.main.backends
+        if backends.reward:
+            backends.reward.admit(task)
+        elif not marked(type(task), "reward") and "rewards" not in backends.env.capabilities:
             raise UsageError(
                 f"{type(task).__name__} has no reward. Mark a method with @rc.reward, or name one with --reward."
             )
-        if self.backends.placements or needs_sandbox(task, self.backends.harness, ()):
-            spec, _ = combined(self.fleets.defaults, task.sandbox)
-            orders = self.placements.admit(task, spec)
-            if needs_sandbox(task, self.backends.harness, orders):
-                self.fleets.for_spec(spec, kits_of(self._kit, orders))
+        backends.env.admit(task)
+        self.main.admit(task)
 
     def check(self) -> None:
         """Raises `UsageError` for what this machine lacks."""
-        for backend in self.backends.all():
-            backend.check()
-        provider = self.backends.provider
-        if (self.config.limits.cost or self.config.budget.cost) and not (
-            provider.config.price or provider.knows_price()
-        ):
-            raise UsageError(
-                f"A limit on cost needs the price of {provider.config.name}, which is not known. "
-                "Set model.price.input and model.price.output, in dollars for a million tokens."
-            )
+        for name, role in self._roles.items():
+            if name:
+                role.check(costs_matter=bool(self.config.budget.cost))
+
+    def resolved(self) -> Json:
+        return self.main.resolved()
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def running(self, *, scoring_only: bool = False) -> AsyncIterator[None]:
+        """For scoring alone, only the judge's model is started, and only if the config has a table for it."""
+        judge = self._roles.get("judge")
         async with AsyncExitStack() as stack:
-            for owner in (self.fleets, self.placements.sandboxes, self.servers):
-                stack.push_async_callback(_close, owner.close)
-            for backend in self.backends.all():
-                if backend is not self.backends.runtime:  # that starts with the first sandbox, if there is one
-                    stack.push_async_callback(_close, backend.close)
-                    await backend.start()
+            for role in self._roles.values():
+                needed = not scoring_only or (judge is not None and role.provider is judge.provider)
+                if needed and scoring_only:
+                    role.provider.check()
+                await role.start(stack, model=needed)
             yield
 
     async def play(
@@ -92,21 +97,36 @@ class Worker:
         except ValueError as error:
             _unrecordable(episode, error)
             return
-        sampling = overlaid(self.config.sampling, sampling) if sampling else self.config.sampling
-        agents = _Agents(partial(self._agent, episode=episode, model=model, sampling=sampling))
-        try:
-            _conclude(episode, await self.backends.env.run(_own_copy(task), agents))
-        except Halted:
-            pass
-        except Exception as error:
-            traced = [trace.error for trace in episode.traces if trace.error and isinstance(error, RolloutError)]
-            episode.status = "error"
-            episode.error = traced[-1] if traced else failure(blame(error, EnvError), "agent")
-        finally:
-            for trace in episode.traces:
-                episode.usage += trace.usage
-                for name, seconds in trace.seconds.items():
-                    episode.seconds[name] = episode.seconds.get(name, 0) + seconds
+        cast = Cast(self._roles, episode, self.folder, model, sampling)
+        await _settle(episode, self.main.backends.env.run(_own_copy(task), cast), 0)
+
+    async def rescore(self, task: Task, episode: Episode) -> None:
+        """Score a stored episode again. Its usage becomes that of this scoring. Raises `UsageError`."""
+        own = [trace for trace in episode.traces if trace.agent != "judge"]
+        if len(own) != 1 or "rewards" in self.main.backends.env.capabilities:
+            raise UsageError(
+                f"The env {self.config.env.type} has a part in the rewards, so they cannot be given again."
+            )
+        [trace], wanted = own, scoring_wants(task, self.main)
+        if "servers" in wanted or ("sandbox" in wanted and trace.artifacts is None):
+            raise UsageError(
+                f"A reward of {type(task).__name__} needs the rollout's own sandbox or servers, which are gone. "
+                "Only a task that declared sandbox.artifacts when it was played can be graded in a sandbox again."
+            )
+        episode.task, episode.traces = task.model_dump(mode="json", warnings=False), own
+        episode.status, episode.reward, episode.error, episode.rewards = "cancelled", None, None, {}
+        episode.rescored, episode.usage = episode.rescored + 1, Usage()
+        trace.error, trace.rewards = None, {}
+        await _settle(episode, self._score(_own_copy(task), trace, episode, boxed="sandbox" in wanted), 1)
+
+    async def _score(self, task: Task, trace: Trace, episode: Episode, *, boxed: bool) -> Trace:
+        fleets, deadline = self.main.fleets, self.config.deadlines.scoring
+        spec, _ = combined(fleets.defaults, task.sandbox)
+        box = grading.grader(fleets, spec, trace.artifacts or (), self.folder or Path()) if boxed else nullcontext()
+        async with Stage(trace, "scoring", RewardError, deadline), box as sandbox:
+            scorer = Scorer(task, trace, Cast(self._roles, episode, self.folder), Toolbox([]), deadline)
+            await scorer.score(self.main, sandbox)
+        return trace
 
     def line(self, episode: Episode) -> bytes:
         """The episode as it is stored."""
@@ -115,26 +135,31 @@ class Worker:
         except ValueError as error:
             _unrecordable(episode, error)
             line = dumps(episode)
-        if (clean := self.upstream.redact(line)) != line and episode.error:
+        if (clean := self.redact(line)) != line and episode.error:
             episode.error = Outcome.model_validate_json(clean).error
         return clean
 
 
-@dataclass(frozen=True, slots=True)
-class _Agents:
-    make: Callable[[str], Agent]
-
-    def __getitem__(self, name: str) -> Agent:
-        return self.make(name)
+async def _settle(episode: Episode, playing: Awaitable[Trace], counted: int) -> None:
+    """`counted` is how many of its traces have their usage and time on record already."""
+    try:
+        _conclude(episode, await playing)
+    except Halted:
+        pass
+    except Exception as error:
+        traced = [trace.error for trace in episode.traces if trace.error and isinstance(error, RolloutError)]
+        episode.status = "error"
+        episode.error = traced[-1] if traced else failure(blame(error, EnvError), "agent")
+    finally:
+        for trace in episode.traces[counted:]:
+            episode.usage += trace.usage
+            for name, seconds in trace.seconds.items():
+                episode.seconds[name] = episode.seconds.get(name, 0) + seconds
 
 
 def _unrecordable(episode: Episode, error: ValueError) -> None:
     episode.status, episode.reward, episode.task, episode.traces = "error", None, {}, []
     episode.error = Failure(kind="setup", phase="setup", message=f"the episode cannot be written as JSON: {error}")
-
-
-async def _close(close: Callable[[], Awaitable[None]]) -> None:
-    await uninterrupted(close())
 
 
 def _own_copy(task: Task) -> Task:

@@ -1,8 +1,9 @@
 """Opening a run's folder for writing: a new one, or an old one to resume."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
@@ -54,7 +55,9 @@ def refuse_existing(folder: Path) -> None:
         )
 
 
-def new_folder(plan: Plan) -> Path:
+@contextmanager
+def new_folder(plan: Plan) -> Iterator[Path]:
+    """It is removed again if nothing has been written to it."""
     taskset = Path((plan.source.id or plan.source.taskset.__name__).partition(":")[0]).name.partition(".")[0]
     words = f"{datetime.now():%Y%m%d-%H%M%S}-{taskset[:40]}-{plan.venue.model[-60:]}"
     name = re.sub(r"[^\w.]+", "-", words)
@@ -67,7 +70,11 @@ def new_folder(plan: Plan) -> Path:
                 raise UsageError(f"Cannot write to {folder}: {error.strerror}. Choose a folder with -o.") from None
         else:
             break
-    return folder
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            os.removedirs(folder)
 
 
 def new_manifest(plan: Plan) -> Manifest:
@@ -104,4 +111,5 @@ def _refuse_change(run: Run, key: str, before: Any, after: Any) -> None:
 
 
 def _adjustable(key: str) -> bool:
+    key = re.sub(r"^agents\.[^.]+\.", "", key)
     return any(key == name or key.startswith(f"{name}.") for name in ADJUSTABLE)

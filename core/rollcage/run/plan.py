@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Set, Sized
 from typing import Any
 
 from rollcage.config.backends import parse
-from rollcage.config.schema import Choice
+from rollcage.config.schema import Choice, Config
 from rollcage.errors import UsageError
 from rollcage.records import Json
 from rollcage.run.feed import Feed
 from rollcage.run.selection import Keyed, select
 from rollcage.run.source import Source, locate
-from rollcage.run.venue import venue_of
+from rollcage.run.venue import executor_of, venue_of
 from rollcage.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -23,9 +23,11 @@ class Plan:
         """`source` stands in for `taskset.id`. Raises `UsageError`."""
         config = parse(tables)
         self.source = source or locate(config.taskset.get("id"))
+        if (env := self.source.taskset.env) and "type" not in (tables.get("env") or {}) and not _is_served(config):
+            config = config.model_copy(update={"env": Choice(type=env, **config.env.settings)})
         self._arguments, table = self.source.configure(config.taskset)
         default = self.source.taskset.reward
-        reward = config.reward or (Choice(type=default) if default else None)
+        reward = config.reward or (Choice(type=default) if default and not _is_served(config) else None)
         self.config = config.model_copy(update={"taskset": table, "reward": reward})
         self.venue = venue_of(self.config)
         self.gone: set[str] = set()
@@ -71,3 +73,7 @@ class Plan:
         except UsageError as error:
             raise UsageError(f"task {item.task.id or repr(str(item.task.prompt)[:40])}: {error}") from None
         return item
+
+
+def _is_served(config: Config) -> bool:
+    return bool(config.executor and "own_config" in executor_of(config).capabilities)

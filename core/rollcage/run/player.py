@@ -32,7 +32,7 @@ class Player:
 
     async def __aenter__(self) -> Self:
         self._worker.check()
-        await self._stack.enter_async_context(self._worker.running())
+        await self._stack.enter_async_context(self._plan.venue.running(self._plan.config.run.output))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -50,7 +50,7 @@ class Player:
             raise UsageError(f"{'.'.join(map(str, ['task', *problem['loc']]))}: {problem['msg']}") from None
         except Exception as error:  # the task's own validators
             raise UsageError(f"task: {describe(error)}") from None
-        if job.model and "any_model" not in self._worker.backends.provider.capabilities:
+        if job.model and "any_model" not in self._worker.main.provider.capabilities:
             raise UsageError("model: this provider serves only the model that it was started with.")
         episode = blank(key, job.rollout, job.id)
         episode.policy_version = job.policy_version

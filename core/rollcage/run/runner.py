@@ -72,11 +72,11 @@ class Runner:
                 destination.refuse_existing(output)
             feed = stack.enter_context(closing(plan.feed(self._done.keys())))
             await plan.look_ahead(feed)
-            async with plan.venue.running():
-                if folder:
+            folder = folder or output or stack.enter_context(destination.new_folder(plan))
+            async with plan.venue.running(folder):
+                if self._resume:
                     destination.refuse_another_server(Run(folder), plan.venue.served)
                 else:
-                    folder = output or destination.new_folder(plan)
                     writer = stack.enter_context(destination.locked(folder))
                     destination.refuse_existing(folder)  # again, now that no rival can be starting there
                     manifest = destination.new_manifest(plan)
@@ -127,7 +127,7 @@ class Runner:
                     break
                 save()  # so that time which a kill cuts short still counts
             else:
-                self.stop(_over_budget("seconds"))
+                self.stop(_over_budget("budget.seconds"))
         except asyncio.CancelledError:
             self.stop("interrupted")
             raise
@@ -190,8 +190,8 @@ class Runner:
             self.stopped = self.stopped or _over_budget(spent)
 
 
-def _over_budget(part: str) -> str:
-    return f"the budget is spent; to go on, raise it with --set budget.{part}=MORE"
+def _over_budget(key: str) -> str:
+    return f"the budget is spent; to go on, raise it with --set {key}=MORE"
 
 
 def _raise_open_files_limit() -> None:

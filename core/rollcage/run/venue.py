@@ -4,6 +4,7 @@ import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Protocol
 
 from rollcage.concurrency import uninterrupted
@@ -12,6 +13,7 @@ from rollcage.config.schema import Config
 from rollcage.contracts import Executor
 from rollcage.errors import ExecutorError, UsageError
 from rollcage.gateway.meter import Meter
+from rollcage.gateway.secrets import Redactor
 from rollcage.records import Episode, Failure, Json, Outcome, dumps
 from rollcage.rollout.worker import Worker
 from rollcage.run.selection import Keyed
@@ -31,7 +33,7 @@ class Venue(Protocol):
     def unused(self) -> str | None: ...
     def check(self) -> None: ...
     def resolved(self) -> Json: ...
-    def running(self) -> AbstractAsyncContextManager[None]: ...
+    def running(self, folder: Path | None) -> AbstractAsyncContextManager[None]: ...
 
     async def play(self, item: Keyed, rollout: int, record: Record) -> None:
         """Hands `record` the episode and its line exactly once, even if it is cancelled."""
@@ -56,12 +58,13 @@ class Here:
 
     def __init__(self, config: Config) -> None:
         self.worker = worker = Worker(config)
-        self.meter, self.model = worker.upstream.meter, worker.backends.provider.config.name
-        self.admit, self.unused = worker.admit, worker.placements.unused
-        self.check, self.running = worker.check, worker.running
+        self.meter, self.model = worker.meter, worker.main.provider.config.name
+        self.admit, self.unused = worker.admit, worker.main.placements.unused
+        self.check, self.resolved = worker.check, worker.resolved
 
-    def resolved(self) -> Json:
-        return self.worker.backends.resolved(self.worker.config)
+    def running(self, folder: Path | None) -> AbstractAsyncContextManager[None]:
+        self.worker.folder = folder
+        return self.worker.running()
 
     async def play(self, item: Keyed, rollout: int, record: Record) -> None:
         episode = blank(item.key, rollout)
@@ -79,8 +82,10 @@ class Elsewhere:
         self._executor = executor_of(config)
         self._here = None if "own_config" in self._executor.capabilities else Here(config)
         self.meter = Meter(config.budget)
-        self.model = self._here.model if self._here else "the server's model"
+        self.model = self._here.model if self._here else "server"
         self.served: Json | None = None
+        self._redact = Redactor()
+        self._redact.add(self._executor.secrets())
         if not self._here:
             _refuse_what_the_server_sets(config)
 
@@ -105,11 +110,13 @@ class Elsewhere:
         return tables
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def running(self, folder: Path | None) -> AsyncIterator[None]:
+        tables, near = self.resolved(), folder and "remote" not in self._executor.capabilities
+        tables["run"]["output"] = str(Path.cwd() / folder) if folder and near else None  # where artifacts are kept
         try:
-            served = await self._executor.launch(self.resolved())
+            served = await self._executor.launch(tables)
             if not self._here:
-                self.served, self.model = served, str(served.get("model", {}).get("name"))
+                self.served = served
             yield
         finally:
             await uninterrupted(self._executor.close())
@@ -131,10 +138,10 @@ class Elsewhere:
             outcome, episode.status = episode, "error"
             episode.error = Failure(kind="executor", phase="agent", message=str(error)[:2000], fatal=fatal)
         finally:
-            record(outcome, line or dumps(episode))
+            record(outcome, self._redact(line or dumps(episode)))
 
 
 def _refuse_what_the_server_sets(config: Config) -> None:
-    for name in ("model", "harness", "env", "runtime", "tools", "limits", "deadlines"):
+    for name in ("model", "harness", "env", "agents", "reward", "runtime", "tools", "limits", "deadlines"):
         if getattr(config, name) != Config.model_fields[name].get_default(call_default_factory=True):
             raise UsageError(f"[{name}] is the server's to set, so it cannot be given with --server.")

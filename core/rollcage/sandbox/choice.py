@@ -13,6 +13,7 @@ from rollcage.tasks.spec import SandboxSpec
 
 log = logging.getLogger(__name__)
 
+_POLICIES = ("network", "setup_network", "scoring_network")
 _CAPABILITY_FOR = {
     "image": "images",
     "dockerfile": "builds",
@@ -38,6 +39,7 @@ def combined(defaults: SandboxSpec, asked: SandboxSpec | None) -> tuple[SandboxS
         for name, ceiling in (
             ("network", defaults.network),
             ("setup_network", defaults.setup_network or defaults.network),
+            ("scoring_network", defaults.scoring_network or defaults.network),
         ):
             if name in given and ceiling is not None and (allowed := narrowed(given[name], ceiling)) != given[name]:
                 fields[name] = allowed
@@ -49,10 +51,20 @@ def combined(defaults: SandboxSpec, asked: SandboxSpec | None) -> tuple[SandboxS
     return SandboxSpec.model_construct(**fields), notes
 
 
+def for_grader(defaults: SandboxSpec, spec: SandboxSpec) -> SandboxSpec:
+    """The fresh sandbox in which a task with this spec is graded."""
+    asked = spec.grader or SandboxSpec()
+    own_image = {"compose": None} if asked.image or asked.dockerfile else {}
+    network = asked.network or spec.scoring_network or spec.network
+    ceiling = defaults.scoring_network or defaults.network
+    like = spec.model_copy(update=dict.fromkeys((*_POLICIES, "artifacts", "grader")) | own_image | {"network": ceiling})
+    return combined(like, asked.model_copy(update={"network": network, "setup_network": None}))[0]
+
+
 def needs(spec: SandboxSpec, kits: Sequence[Kit], *, isolated: bool = True) -> dict[str, str]:
     """The capability that each of the spec's settings calls for."""
     needed = {name: capability for name, capability in _CAPABILITY_FOR.items() if getattr(spec, name) is not None}
-    needed |= {name: "isolation" for name in ("network", "setup_network") if getattr(spec, name) not in (None, "open")}
+    needed |= {name: "isolation" for name in _POLICIES if getattr(spec, name) not in (None, "open")}
     if any(isolated or not kit.on_host() for kit in kits):
         needed["a kit"] = "mounts"
     return needed | ({"workdir": "isolation"} if (spec.workdir or "").startswith("/") else {})

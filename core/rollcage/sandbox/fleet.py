@@ -3,7 +3,7 @@
 import asyncio
 import posixpath
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from rollcage.sandbox import sandbox as api
 from rollcage.sandbox.boot import Yard, connect
 from rollcage.sandbox.link import Link, NoGuest
 from rollcage.sandbox.proxy import Proxy
-from rollcage.tasks.spec import SandboxSpec
+from rollcage.tasks.spec import Network, SandboxSpec
 
 T = TypeVar("T")
 
@@ -29,9 +29,13 @@ _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 
 class Berth(NamedTuple):
     sandbox: api.Sandbox
-    end_setup: Callable[[], Awaitable[None]]
-    """Puts the agent's network policy in force."""
+    spec: SandboxSpec
+    restrict: Callable[[Network], Awaitable[None]]
+    """Puts one of the spec's network policies in force."""
     kits: Mapping[Kit, Packed]
+
+    async def end_setup(self) -> None:
+        await self.restrict(self.spec.network or "none")
 
 
 class Fleet:
@@ -61,12 +65,12 @@ class Fleet:
         await self._once("start", self._yard.start)
         await self._once(_image(spec), lambda: runtime.prepare(spec))
         packed = {kit: await self._pack(kit, spec) for kit in kits}
-        mounts = {target: source for kit in packed.values() for target, source in kit.mounts.items()}
+        mounts = _merged(packed.values())
         policy = spec.network or "none"
-        first = spec.setup_network or policy
-        native = runtime.enforces(first) and runtime.enforces(policy)
-        outward = first if native else "open" if policy == "open" else "none"
-        made = spec.model_copy(update={"network": outward, "setup_network": None})
+        policies = [current := spec.setup_network or policy, policy, spec.scoring_network or policy]
+        native = all(map(runtime.enforces, policies))
+        constant = policy if isinstance(policy, str) and policies == [policy] * 3 else None
+        made = spec.model_copy(update={"network": current if native else constant or "none", "setup_network": None})
         if spec.compose:  # a service's image seldom has Python, and nothing can be mounted once it runs
             python = await self._python_kit(spec)
             name, box, link = await self._yard.boot(made, {**mounts, **python.mounts}, python.argv, stack)
@@ -74,18 +78,22 @@ class Fleet:
         else:
             (name, box, link), services = await self._boot_with_any_python(made, mounts, stack), None
         sandbox = await _enter(runtime, name, box, link, spec, stack, services)
-        proxy = Proxy(first)
-        if not native and policy != "open" and (policy, first) != ("none", "none"):
-            await _route_through(proxy, sandbox, [*network.loopback_ports(first), *network.loopback_ports(policy)])
+        proxy = Proxy(current)
+        if not (native or constant):
+            await _route_through(proxy, sandbox, [port for each in policies for port in network.loopback_ports(each)])
             direct = ",".join(["localhost", "127.0.0.1", "::1", *box.neighbours])
             sandbox.env |= dict.fromkeys(("no_proxy", "NO_PROXY"), direct)
 
-        async def end_setup() -> None:
-            proxy.switch(policy)
-            if native and policy != first:
-                await runtime.restrict(name, policy)
+        async def restrict(wanted: Network) -> None:
+            nonlocal current
+            if wanted not in policies:
+                raise SandboxError(f"the network policy {wanted} is not one that the sandbox was made for")
+            proxy.switch(wanted)
+            if native and wanted != current:
+                await runtime.restrict(name, wanted)
+            current = wanted
 
-        return Berth(sandbox, end_setup, packed)
+        return Berth(sandbox, spec, restrict, packed)
 
     async def _once(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Work that rollouts share. It outlasts the one that began it."""
@@ -160,6 +168,14 @@ class _Services:
                 link = await connect(name, spawn, self._python, self._stack)
                 self._joined[service] = await _enter(runtime, name, box, link, SandboxSpec(), self._stack, self)
         return self._joined[service]
+
+
+def _merged(kits: Iterable[Packed]) -> dict[str, Path]:
+    mounts: dict[str, Path] = {}
+    for target, source in (mount for kit in kits for mount in kit.mounts.items()):
+        if mounts.setdefault(target, source) != source:
+            raise SandboxError(f"two kits need {target}, so their agents cannot use one runtime. Give each its own.")
+    return mounts
 
 
 def _image(spec: SandboxSpec) -> Hashable:

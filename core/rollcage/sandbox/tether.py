@@ -40,12 +40,15 @@ class Tether:
         self._inbox = bytearray()
         self._changed = asyncio.Event()
         self._complaint = ""
+        self._refusal: SandboxError | None = None
         self._over = False
         self._heard = False
         self._holding = asyncio.create_task(self._hold())
 
     async def read(self) -> bytes:
         await self._until(lambda: self._inbox or self._over)
+        if self._refusal:  # the provider's, which says nothing of whether the image has Python
+            raise self._refusal
         data = bytes(self._inbox)
         self._inbox.clear()
         self._changed.set()
@@ -81,6 +84,9 @@ class Tether:
                 await asyncio.sleep(0.02 * 2**failures)
         except Exception as error:
             self._complaint = describe(error)
+            self._refusal = (
+                None if channel.lines else SandboxError(describe(error), fatal=getattr(error, "fatal", False))
+            )
         finally:
             self._over = True
             self._changed.set()
@@ -105,7 +111,7 @@ class Tether:
         errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
         self._complaint = last_words or (describe(errors[0]) if errors else "")
         if final := [error for error in errors if not isinstance(error, OSError | Broken)]:
-            raise SandboxError(describe(final[0]))
+            raise final[0]
         return outcomes[0] is None
 
     async def _receive(self, pipe: Pipe) -> None:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, get_args, overload
 
 F = TypeVar("F", bound=Callable[..., Any])
-Role = Literal["reward", "metric", "stop", "tool"]
+Role = Literal["reward", "metric", "stop", "tool", "solution"]
 
-_OFFERED = ("trace", "sandbox")
+_OFFERED = ("trace", "sandbox", "servers", "agents")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def marked(cls: type, role: Role) -> dict[str, Mark]:
 
 @functools.cache
 def wants(cls: type, method: str) -> tuple[str, ...]:
-    """Which of `trace` and `sandbox` a method asks for."""
+    """Which of the things on offer a method asks for."""
     return tuple(name for name in inspect.signature(getattr(cls, method)).parameters if name in _OFFERED)
 
 
@@ -58,10 +58,13 @@ def check_async(function: Callable[..., Any]) -> None:
 
 def check_parameters(function: Callable[..., Any], offered: tuple[str, ...] = _OFFERED) -> None:
     check_async(function)
+    plain = inspect.unwrap(getattr(function, "__func__", function))
     for name, parameter in inspect.signature(function).parameters.items():
+        if name in ("servers", "agents") and not inspect.iscoroutinefunction(plain):
+            raise TypeError(f"{function.__qualname__} asks for {name}, so it must be `async def`")
         required = parameter.default is parameter.empty and parameter.kind < parameter.VAR_KEYWORD
         if required and name not in (*offered, "self", "cls"):
-            raise TypeError(f"{function.__qualname__} asks for {name!r}, but can ask only for {' and '.join(offered)}")
+            raise TypeError(f"{function.__qualname__} asks for {name!r}, but can ask only for {', '.join(offered)}")
 
 
 def _mark(function: F | None, role: Role, name: str | None, weight: float = 1.0) -> F | Callable[[F], F]:
@@ -69,7 +72,7 @@ def _mark(function: F | None, role: Role, name: str | None, weight: float = 1.0)
         if not callable(function):
             raise TypeError(f"@{role} takes its options by name, as in @{role}(name=...), not {function!r}")
         if role != "tool":
-            check_parameters(function)
+            check_parameters(function, ("sandbox", "tools") if role == "solution" else _OFFERED)
         vars(getattr(function, "__func__", function))["__rollcage__"] = Mark(role, name or function.__name__, weight)
         return function
 
@@ -112,3 +115,12 @@ def tool(*, name: str | None = None) -> Callable[[F], F]: ...
 def tool(function: F | None = None, /, *, name: str | None = None) -> F | Callable[[F], F]:
     """Mark a function or method as a tool. The model is shown its docstring and its parameters' types."""
     return _mark(function, "tool", name)
+
+
+def solution(function: F, /) -> F:
+    """Mark a task's method as its reference solution, for `rollcage check`.
+
+    It may ask for `sandbox` and `tools`, acts as an agent would, and returns the reply if that matters.
+    """
+    _mark(function, "solution", None)
+    return function

@@ -34,8 +34,16 @@ class SandboxSpec(BaseModel):
     """`none`, `open`, or the hosts that may be reached, such as `example.com`, `*.example.com` or `10.0.0.1:80`."""
     setup_network: Network | None = None
     """A wider policy for `setup` alone."""
+    scoring_network: Network | None = None
+    """Another policy for the rewards."""
+    artifacts: list[str] | None = None
+    """Files and folders that are kept with the run when the agent stops. `SERVICE:/PATH` is in a Compose service."""
+    artifact_mb: int | None = Field(default=None, gt=0)
+    """Their limit, together. By default 1024."""
+    grader: "SandboxSpec | None" = None
+    """Rewards run in a fresh sandbox that gets only the artifacts. It is like the agent's, but for what this sets."""
 
-    @field_validator("network", "setup_network", mode="before")
+    @field_validator("network", "setup_network", "scoring_network", mode="before")
     @classmethod
     def _hosts(cls, policy: object) -> object:
         if isinstance(policy, str) and policy not in ("none", "open"):

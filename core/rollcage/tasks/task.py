@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, field_validator
 from rollcage.errors import UsageError
 from rollcage.records import Job, Message
 from rollcage.tasks.marks import check_parameters, marked
+from rollcage.tasks.server import ToolServer
 from rollcage.tasks.spec import SandboxSpec
 from rollcage.tasks.toolset import Toolset
 
@@ -32,13 +33,13 @@ class Task(BaseModel):
     system_prompt: str | None = None
     sandbox: SandboxSpec | None = None
 
-    def tools(self) -> Sequence[Callable[..., Any] | Toolset]:
-        """Functions and toolsets to offer beside the task's own `@tool` methods. Called for each rollout."""
+    def tools(self) -> Sequence[Callable[..., Any] | Toolset | ToolServer]:
+        """Functions, toolsets and servers to offer beside the task's own `@tool` methods. Called for each rollout."""
         return ()
 
     # Subclasses choose their own parameters and may be async, so the type is left open.
     def setup(self, *args: Any, **kwargs: Any) -> Any:
-        """Runs before the agent starts. It may ask for `sandbox`."""
+        """Runs before the agent starts. It may ask for `sandbox` and `servers`."""
 
     @field_validator("id", mode="before")
     @classmethod
@@ -50,14 +51,15 @@ class Task(BaseModel):
         if taken := {"tools", "setup"} & set(cls.model_fields):
             raise TypeError(f"{cls.__name__} cannot have a field named {taken.pop()!r}: that is a method of Task")
         if cls.setup is not Task.setup:
-            check_parameters(cls.setup, ("sandbox",))
+            check_parameters(cls.setup, ("sandbox", "servers"))
         names = [mark.name for mark in marked(cls, "reward").values()]
         if len(set(names)) < len(names):
             raise TypeError(f"two rewards of {cls.__name__} have the same name")
 
 
 def job_for(task: Task, **fields: Any) -> Job:
-    """A request to play this task elsewhere. `fields` are the job's others."""
+    """A request to play this task elsewhere. `fields` are the job's others. Raises `UsageError`."""
+    refuse_private_state(task)
     data = task.model_dump(
         mode="json", by_alias=True, exclude_unset=not _has_fresh_defaults(type(task)), warnings=False
     )

@@ -14,12 +14,17 @@ class Taskset(Generic[P]):
     __name__: str
 
     def __init__(
-        self, function: Callable[P, Iterable[Task]], reward: str | None, claims: Callable[[Path], int] | None
+        self,
+        function: Callable[P, Iterable[Task]],
+        reward: str | None,
+        claims: Callable[[Path], int] | None,
+        env: str | None = None,
     ) -> None:
         functools.update_wrapper(self, function)
         self.function = function
         self.reward = reward
         self.claims = claims
+        self.env = env
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Iterable[Task]:
         return self.function(*args, **kwargs)
@@ -29,20 +34,22 @@ class Taskset(Generic[P]):
 def taskset(function: Callable[P, Iterable[Task]], /) -> Taskset[P]: ...
 @overload
 def taskset(
-    *, reward: str | None = None, claims: Callable[[Path], int] | None = None
+    *, reward: str | None = None, env: str | None = None, claims: Callable[[Path], int] | None = None
 ) -> Callable[[Callable[P, Iterable[Task]]], Taskset[P]]: ...
 def taskset(
     function: Callable[P, Iterable[Task]] | None = None,
     /,
     *,
     reward: str | None = None,
+    env: str | None = None,
     claims: Callable[[Path], int] | None = None,
 ) -> Taskset[P] | Callable[[Callable[P, Iterable[Task]]], Taskset[P]]:
     """Mark a function as a taskset. It yields tasks, perhaps without end, or returns a list of them.
 
-    `reward` names the installed reward to use where the config names none.
+    `reward` and `env` name the installed ones to use where the config names none.
 
     `claims` is for an installed taskset that reads files or folders. It says how surely a path is of its kind, 0
     for not at all, and the highest bidder gets the path as its first parameter.
     """
-    return Taskset(function, reward, claims) if function else lambda function: Taskset(function, reward, claims)
+    mark = functools.partial(Taskset, reward=reward, claims=claims, env=env)
+    return mark(function) if function else mark

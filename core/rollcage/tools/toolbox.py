@@ -32,15 +32,15 @@ class Toolbox:
         self._deadline = deadline
         self._answerers: dict[str, Callable[[ToolCall], Awaitable[Message]]] = {}
         self._toolsets: dict[str, Toolset] = {}
-        self._placed: dict[str, Placed] = {}
+        self.placed: dict[str, Placed] = {}
         for tool in tools:
             for function in self._adopt(tool) if isinstance(tool, Toolset) else [tool]:
                 self._add(function)
 
-    def attach(self, name: str, placed: "Placed") -> None:
+    def attach(self, name: str, placed: "Placed", offers: Callable[[str], bool] | None = None) -> None:
         """Offer the tools of a toolset that runs elsewhere."""
-        self._placed[name] = placed
-        for spec in placed.specs:
+        self.placed[name] = placed
+        for spec in (spec for spec in placed.specs if not offers or offers(spec.name)):
             self._offer(spec.model_copy(update={"name": legal(spec.name)}), partial(_forward, placed, spec.name))
 
     async def state(self) -> dict[str, Json]:
@@ -49,7 +49,7 @@ class Toolbox:
             state = {name: toolset.model_dump(mode="json", warnings=False) for name, toolset in self._toolsets.items()}
         except ValueError as error:
             raise ToolServerError(f"A toolset's fields must be JSON: {error}") from None
-        for name, placed in self._placed.items():
+        for name, placed in self.placed.items():
             try:
                 fields = await asyncio.wait_for(placed.state(), self._deadline)
             except TimeoutError:

@@ -32,7 +32,7 @@ services:
     volumes: ["stock:/srv"]
   db:
     image: {BUSYBOX}
-    command: sh -c "echo rows > /tmp/index.html; httpd -f -h /tmp"
+    command: sh -c "echo rows > /tmp/index.html; httpd -f -p 8080 -h /tmp"
     user: nobody
     networks: [back]
 networks: {{back: {{name: fixed}}}}
@@ -74,10 +74,6 @@ def left(name, label):
     return [line for line in text.splitlines() if label in line]
 
 
-async def can_route_out(box):
-    return "00000000" in [line.split()[1] for line in (await box.read("/proc/net/route")).splitlines()]
-
-
 @pytest.mark.parametrize("name", ENGINES)
 def test_services_are_healthy_reachable_kept_apart_and_removed(engine, name, tmp_path, monkeypatch, caplog):
     async def fetch(box, host):
@@ -96,10 +92,13 @@ def test_services_are_healthy_reachable_kept_apart_and_removed(engine, name, tmp
                 "open\n",
                 "open\n",
             ]
-            assert [await fetch(tools, "db"), await fetch(one, "db")] == ["rows\n", ""]
+            assert [await fetch(tools, "db:8080"), await fetch(one, "db:8080")] == ["rows\n", ""]
             assert (await one.exec('echo "$PRICE$HOST_SECRET"')).stdout == "$5\n"
             assert [(await tools.read("/built")), (await db.exec("id -un")).stdout] == ["yes\n", "nobody\n"]
-            assert not await can_route_out(db)
+            [network] = json.loads(
+                subprocess.check_output([name, "network", "inspect", f"{one.name}_default"], cwd="/")
+            )
+            assert network.get("Internal") or network["internal"]
             with pytest.raises(ValueError, match="no service named cache"):
                 await one.service("cache")
             assert len(left(name, f"{one.name}_") + left(name, f"{one.name}-")) >= 6

@@ -78,7 +78,7 @@ class CommandPlacement(_External):
         if not config.inside:  # so that the stored run can be resumed from any folder
             config = config.model_copy(update={"cwd": (config.cwd or Path()).expanduser().absolute()})
         super().__init__(config)
-        self.needs_sandbox = config.inside  # type: ignore[misc]
+        self.needs_sandbox = config.inside
 
     def check(self) -> None:
         program, cwd = self.config.command[0], self.config.cwd or Path()

@@ -5,7 +5,7 @@ import unicodedata
 from abc import abstractmethod
 
 import rollcage as rc
-from rollcage.contracts import Reward
+from rollcage.contracts import Agents, Reward
 from rollcage.errors import UsageError
 
 _THINKING_ENDS = re.compile(r"</(?:think|thinking|reasoning)>", re.IGNORECASE)
@@ -28,7 +28,7 @@ class AnswerReward(Reward):
         for answer in given:
             self.check_answer(answer, task)
 
-    async def score(self, task: rc.Task, trace: rc.Trace) -> float:
+    async def score(self, task: rc.Task, trace: rc.Trace, agents: Agents) -> float:
         reply = answer_proper(trace.last_reply)
         return any(self.matches(reply, answer, task) for answer in answers(task))
 

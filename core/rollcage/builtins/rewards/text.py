@@ -8,7 +8,7 @@ from pydantic import field_validator
 
 import rollcage as rc
 from rollcage.builtins.rewards.answer import AnswerReward, answer_proper, answers
-from rollcage.contracts import Settings
+from rollcage.contracts import Agents, Settings
 from rollcage.errors import RewardError, UsageError
 
 REGEX_SECONDS = 10.0
@@ -67,7 +67,7 @@ class Regex(AnswerReward):
         except re.error as error:
             raise UsageError(f"the answer {answer!r:.80} is not a regular expression: {error}") from None
 
-    async def score(self, task: rc.Task, trace: rc.Trace) -> float:
+    async def score(self, task: rc.Task, trace: rc.Trace, agents: Agents) -> float:
         try:  # a pattern can take ages on some replies, and `re` could be neither timed out nor kept off the loop
             return await asyncio.to_thread(self._verdict, answer_proper(trace.last_reply), task)
         except TimeoutError:

@@ -1,0 +1,90 @@
+"""Scoring a run's stored episodes again, with no agent."""
+
+import asyncio
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from typing import IO, Any
+
+from rollcage.config.sources import override
+from rollcage.errors import RewardError, UsageError
+from rollcage.records import Episode, Outcome
+from rollcage.rollout.worker import Worker
+from rollcage.run import destination
+from rollcage.run.plan import Plan
+from rollcage.run.venue import Here
+from rollcage.store.folder import Run
+from rollcage.tasks.task import Task
+
+# What can change, since the agent saw none of it.
+CHANGEABLE = ("reward", "agents", "runtime", "deadlines", "run.concurrency", "run.passing")
+
+
+async def rescore(run: Run, changes: Mapping[str, Any]) -> int:
+    """Returns how many rewards changed. The old lines stay, and none is superseded unless all can be."""
+    for key in changes:
+        if not any(key == name or key.startswith(f"{name}.") for name in CHANGEABLE):
+            raise UsageError(f"{key} cannot change in a rescoring. These can: {', '.join(CHANGEABLE)}.")
+    stored = run.manifest.config | {"executor": None} | ({"reward": None} if "reward.type" in changes else {})
+    plan = Plan(
+        override(stored | {"model": stored.get("model") or (run.manifest.served or {}).get("model", {})}, changes)
+    )
+    assert isinstance(plan.venue, Here)
+    with destination.locked(run.path) as writer, tempfile.TemporaryFile(dir=run.path) as draft:
+        run, worker = Run(run.path), plan.venue.worker
+        tasks = await _tasks(plan, {outcome.task_key for outcome in run.outcomes() if _was_played(outcome)})
+        worker.folder = run.path
+        async with worker.running(scoring_only=True):
+            episodes = (episode for episode in run if _was_played(episode))
+            lanes = [
+                asyncio.create_task(_lane(episodes, tasks, worker, draft)) for _ in range(plan.config.run.concurrency)
+            ]
+            try:
+                changed = sum(await asyncio.gather(*lanes))
+            finally:
+                for lane in lanes:
+                    lane.cancel()
+                await asyncio.wait(lanes)
+        draft.seek(0)
+        try:
+            for line in draft:
+                writer.append(line[:-1])
+            resolved = plan.resolved()
+            run.manifest.config |= {name: resolved[name] for name in ("reward", "agents", "run")}
+            run.manifest.save(run.path)
+        except OSError as error:
+            raise UsageError(f"Cannot write to {run.path}: {error.strerror}. Make room, and rescore again.") from None
+    return changed
+
+
+def _was_played(outcome: Outcome) -> bool:
+    return outcome.status == "scored" or bool(outcome.error and outcome.error.phase == "scoring")
+
+
+async def _tasks(plan: Plan, keys: set[str]) -> dict[str, Task]:
+    tasks: dict[str, Task] = {}
+    with closing(plan.feed(keys)) as feed:
+        while len(tasks) < len(keys) and (item := await feed.next()):
+            tasks |= {item.key: item.task} if item.key in keys else {}
+    if missing := keys - tasks.keys():
+        raise UsageError(
+            f"{len(missing)} of the run's tasks are no longer in the taskset, such as {min(missing)}. "
+            "A task with no id is known by its fields, so those cannot change."
+        )
+    return tasks
+
+
+async def _lane(episodes: Iterator[Episode], tasks: Mapping[str, Task], worker: Worker, draft: IO[bytes]) -> int:
+    changed = 0
+    for episode in episodes:
+        before = episode.reward
+        await worker.rescore(tasks[episode.task_key], episode)
+        if episode.reward is None and before is not None:
+            cause = (
+                f"{episode.error.message}\n{episode.error.traceback or ''}" if episode.error else "the budget is spent"
+            )
+            raise RewardError(worker.redact(f"Nothing was changed, since {episode.task_key} failed: {cause.strip()}"))
+        if episode.status != "cancelled":
+            changed += episode.reward != before
+            draft.write(worker.line(episode) + b"\n")
+    return changed
