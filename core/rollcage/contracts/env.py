@@ -36,13 +36,13 @@ class Rollout(Protocol):
 
 
 class Agent(Protocol):
-    """A plain `Task`, such as a simulated user's, is not scored. With `beside`, it shares that rollout's sandbox."""
+    """A judge is not scored, nor is a plain `Task`. With `beside`, an agent shares that rollout's sandbox."""
 
     def start(self, task: Task, *, beside: Rollout | None = None) -> AbstractAsyncContextManager[Rollout]:
         """Set the task up, and score it on leaving. A failure is put on the trace and raised as `RolloutError`."""
 
     async def run(self, task: Task, *, beside: Rollout | None = None) -> Trace:
-        """Start the task and send its prompt. A failure is on the trace only."""
+        """Start a copy of the task, and send its prompt. A failure is on the trace only."""
 
 
 class Agents(Protocol):

@@ -46,9 +46,10 @@ class Order(NamedTuple):
 
 
 class Placements:
-    def __init__(self, by_name: Mapping[str, Placement | None], redact: Redactor) -> None:
+    def __init__(self, by_name: Mapping[str, Placement | None], redact: Redactor, fleets: Fleets) -> None:
         """None stands for this process."""
-        self.sandboxes = _Sandboxes()
+        self.sandboxes = _Sandboxes(fleets)
+        self._lasting: dict[str, Placement] = {}
         self._by_name = by_name
         self._redact = redact
         self._seen: set[str] | None = set()
@@ -59,12 +60,13 @@ class Placements:
         if not (self._by_name or servers):
             return list(tools), []
         toolsets = {tool.__toolset_name__: tool for tool in tools if isinstance(tool, Toolset)}
-        own = {name: self._build(server) for name, server in servers.items() if name not in self._by_name}
+        brought = {name: self._build(server) for name, server in servers.items() if name not in self._by_name}
+        own = {name for name, placement in brought.items() if "lasting" not in placement.capabilities}
         orders = [
             Order(
                 name, placement, toolsets.get(name), placement.kit(toolsets.get(name)), servers.get(name), name in own
             )
-            for name, placement in {**self._by_name, **own}.items()
+            for name, placement in {**self._by_name, **brought}.items()
             if placement and (name in toolsets or not placement.needs_toolset)
         ]
         elsewhere = [*servers.values(), *(order.toolset for order in orders)]
@@ -75,7 +77,16 @@ class Placements:
         if not placement or placement.needs_toolset:
             raise UsageError(f"the server {server.name} needs a url or a command.")
         self._redact.add(placement.secrets())
+        if "lasting" in placement.capabilities:
+            placement.check()
+            return self._lasting.setdefault(json.dumps(server.table, sort_keys=True, default=str), placement)
         return placement
+
+    async def close(self) -> None:
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self.sandboxes.close)
+            for placement in self._lasting.values():
+                stack.push_async_callback(placement.close)
 
     def admit(self, task: Task, spec: SandboxSpec) -> list[Order]:
         """Raises `UsageError`. A task's `tools()` is called for this only if the config places some."""
@@ -117,7 +128,8 @@ def _refuse_sandbox_tools(kind: type[Toolset]) -> None:
 
 
 class _Sandboxes:
-    def __init__(self) -> None:
+    def __init__(self, agents: Fleets) -> None:
+        self._agents = agents
         self._fleets: dict[str, Fleets] = {}
 
     def admit(self, table: Json, kit: Kit) -> None:
@@ -129,6 +141,13 @@ class _Sandboxes:
         async with fleet.open(spec, [kit]) as berth:
             await berth.end_setup()
             yield berth.sandbox, berth.kits[kit]
+
+    @asynccontextmanager
+    async def beside(self, spec: SandboxSpec) -> AsyncIterator[Sandbox]:
+        spec = combined(self._agents.defaults, spec)[0].model_copy(update={"compose": spec.compose})
+        async with self._agents.for_spec(spec, ())[1].open(spec) as berth:
+            await berth.end_setup()
+            yield berth.sandbox
 
     async def close(self) -> None:
         for fleets in self._fleets.values():

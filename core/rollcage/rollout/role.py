@@ -19,6 +19,7 @@ from rollcage.tasks.marks import asks_for_sandbox
 from rollcage.tasks.task import Task
 
 MAIN = "agent"
+JUDGE = "judge"
 
 
 class Role:
@@ -34,7 +35,7 @@ class Role:
         named = (str(config.runtime["type"]), backends.runtime) if backends.runtime else None
         same_runtime = main if main and main.config.runtime == config.runtime else None
         self.fleets: Fleets = same_runtime.fleets if same_runtime else Fleets(backends.sandbox_defaults, named)
-        self.placements = Placements(backends.placements, redact)
+        self.placements = Placements(backends.placements, redact, self.fleets)
         self.servers = Servers(self.provider.config.model or self.provider.config.name)
         self.kit = backends.harness.kit()
         self.guests: list[Kit] = []
@@ -74,7 +75,7 @@ class Role:
         """The runtime starts only with the first sandbox, if there is one."""
         if self._owns_fleets:
             stack.push_async_callback(_close, self.fleets.close)
-        stack.push_async_callback(_close, self.placements.sandboxes.close)
+        stack.push_async_callback(_close, self.placements.close)
         stack.push_async_callback(_close, self.servers.close)
         for backend in self._own:
             if model or backend is not self.provider:

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +16,16 @@ from rollcage.records import Episode, Message, Sampling, Trace
 from rollcage.rollout.doors import Doors
 from rollcage.rollout.grading import Grading
 from rollcage.rollout.placements import Order, instances
-from rollcage.rollout.role import MAIN, Role
+from rollcage.rollout.role import JUDGE, MAIN, Role
 from rollcage.rollout.scoring import Scorer
 from rollcage.rollout.stage import Stage
 from rollcage.sandbox.choice import combined
 from rollcage.sandbox.fleet import Berth
+from rollcage.sandbox.outlet import outlet
 from rollcage.sandbox.sandbox import Sandbox
 from rollcage.tasks.marks import marked, wants
 from rollcage.tasks.spec import SandboxSpec
-from rollcage.tasks.task import Task
+from rollcage.tasks.task import Task, own_copy
 from rollcage.tools.toolbox import Toolbox
 
 
@@ -51,7 +53,7 @@ class Agent:
     async def run(self, task: Task, *, beside: contracts.Rollout | None = None) -> Trace:
         trace = Trace(agent=self.name, training=self.role.training)
         with suppress(RolloutError):
-            async with self._play(task, trace, beside) as rollout:
+            async with self._play(own_copy(task), trace, beside) as rollout:
                 await rollout.send(task.prompt)
         return trace
 
@@ -74,7 +76,7 @@ class Agent:
                 berth = await self._provision(task, trace, role.kits(orders), stack)
             sandbox = tools.sandbox = berth.sandbox if berth else None
             for order in orders:
-                await self._place(order, trace, tools, berth, stack)
+                await self._place(order, task, trace, tools, berth, stack)
             if berth or type(task).setup is not Task.setup:
                 async with Stage(trace, "setup", SetupError, deadlines.setup):
                     await _set_up(task, berth, tools)
@@ -93,7 +95,8 @@ class Agent:
                 async with Stage(trace, "agent", HarnessError):
                     await seated.aclose()
 
-            if not trace.error and type(task) is not Task:  # an env may have caught a failure and gone on
+            # An env may have caught a failure and gone on.
+            if not trace.error and type(task) is not Task and self.name != JUDGE:
                 async with (
                     Stage(trace, "scoring", RewardError, deadlines.scoring),
                     grading.open(leave=stack.aclose) if grading else nullcontext() as sandbox,
@@ -115,13 +118,14 @@ class Agent:
             return await stack.enter_async_context(fleet.open(spec, kits))
 
     async def _place(
-        self, order: Order, trace: Trace, tools: Toolbox, berth: Berth | None, stack: AsyncExitStack
+        self, order: Order, task: Task, trace: Trace, tools: Toolbox, berth: Berth | None, stack: AsyncExitStack
     ) -> None:
         async with Stage(trace, "provision", ToolServerError, self.role.config.deadlines.provision):
             sandbox, sandboxes = berth.sandbox if berth else None, self.role.placements.sandboxes
-            site = Site(self.cast.episode.id, order.toolset, sandbox, _packed(berth, order.kit), sandboxes)
+            proxy = partial(outlet, combined(self.role.fleets.defaults, task.sandbox)[0].network)
+            site = Site(self.cast.episode.id, order.toolset, sandbox, _packed(berth, order.kit), sandboxes, proxy)
             placed = await stack.enter_async_context(order.open(site))
-            tools.attach(order.name, placed, order.server.offers if order.server else None)
+            tools.attach(order.name, placed, order.server.settled(placed.specs).offers if order.server else None)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from pathlib import Path
-from typing import Any
 
 from rollcage.config.backends import of_agent
 from rollcage.config.schema import AgentSettings, Config
@@ -12,14 +11,13 @@ from rollcage.gateway.meter import Meter
 from rollcage.gateway.secrets import Redactor
 from rollcage.records import Episode, Failure, Json, Outcome, Sampling, Trace, Usage, dumps
 from rollcage.rollout import grading
-from rollcage.rollout.role import MAIN, Role
+from rollcage.rollout.role import JUDGE, MAIN, Role
 from rollcage.rollout.rollout import Cast
 from rollcage.rollout.scoring import Scorer, scoring_wants
 from rollcage.rollout.stage import Stage, blame, failure
 from rollcage.sandbox.choice import combined
 from rollcage.tasks.marks import marked
-from rollcage.tasks.spec import SandboxSpec
-from rollcage.tasks.task import Task
+from rollcage.tasks.task import Task, own_copy
 from rollcage.tools import Toolbox
 
 
@@ -40,11 +38,9 @@ class Worker:
 
     def _role(self, name: str, settings: AgentSettings) -> Role:
         expected = self.main.backends.env.agents
-        if name == MAIN or (name and expected is not None and name not in (*expected, "judge")):
+        if name == MAIN or (name and expected is not None and name not in (*expected, JUDGE)):
             advice = (
-                "Its settings are the top-level tables."
-                if name == MAIN
-                else nearest(name, [*(expected or ()), "judge"])
+                "Its settings are the top-level tables." if name == MAIN else nearest(name, [*(expected or ()), JUDGE])
             )
             raise UsageError(f"agents.{name}: the env {self.config.env.type} has no other agent of this name. {advice}")
         try:
@@ -79,7 +75,7 @@ class Worker:
     @asynccontextmanager
     async def running(self, *, scoring_only: bool = False) -> AsyncIterator[None]:
         """For scoring alone, only the judge's model is started, and only if the config has a table for it."""
-        judge = self._roles.get("judge")
+        judge = self._roles.get(JUDGE)
         async with AsyncExitStack() as stack:
             for role in self._roles.values():
                 needed = not scoring_only or (judge is not None and role.provider is judge.provider)
@@ -98,11 +94,11 @@ class Worker:
             _unrecordable(episode, error)
             return
         cast = Cast(self._roles, episode, self.folder, model, sampling)
-        await _settle(episode, self.main.backends.env.run(_own_copy(task), cast), 0)
+        await _settle(episode, self.main.backends.env.run(own_copy(task), cast), 0)
 
     async def rescore(self, task: Task, episode: Episode) -> None:
         """Score a stored episode again. Its usage becomes that of this scoring. Raises `UsageError`."""
-        own = [trace for trace in episode.traces if trace.agent != "judge"]
+        own = [trace for trace in episode.traces if trace.agent != JUDGE]
         if len(own) != 1 or "rewards" in self.main.backends.env.capabilities:
             raise UsageError(
                 f"The env {self.config.env.type} has a part in the rewards, so they cannot be given again."
@@ -117,7 +113,7 @@ class Worker:
         episode.status, episode.reward, episode.error, episode.rewards = "cancelled", None, None, {}
         episode.rescored, episode.usage = episode.rescored + 1, Usage()
         trace.error, trace.rewards = None, {}
-        await _settle(episode, self._score(_own_copy(task), trace, episode, boxed="sandbox" in wanted), 1)
+        await _settle(episode, self._score(own_copy(task), trace, episode, boxed="sandbox" in wanted), 1)
 
     async def _score(self, task: Task, trace: Trace, episode: Episode, *, boxed: bool) -> Trace:
         fleets, deadline = self.main.fleets, self.config.deadlines.scoring
@@ -160,26 +156,6 @@ async def _settle(episode: Episode, playing: Awaitable[Trace], counted: int) -> 
 def _unrecordable(episode: Episode, error: ValueError) -> None:
     episode.status, episode.reward, episode.task, episode.traces = "error", None, {}, []
     episode.error = Failure(kind="setup", phase="setup", message=f"the episode cannot be written as JSON: {error}")
-
-
-def _own_copy(task: Task) -> Task:
-    """A task is frozen, but its lists, dicts and private attributes are not, and rollouts must not meet in them."""
-    plain = (str, int, float, bytes, type(None), SandboxSpec)
-    if not task.__pydantic_private__ and all(isinstance(value, plain) for value in vars(task).values()):
-        return task
-    twin = task.model_copy()
-    for values in (vars(twin), twin.__pydantic_private__ or {}):
-        values.update({name: _own_containers(value) for name, value in values.items()})
-    return twin
-
-
-def _own_containers(value: Any) -> Any:
-    """Other objects stay shared: a client or an index may be large, or impossible to copy."""
-    if type(value) is dict:
-        return {key: _own_containers(item) for key, item in value.items()}
-    if type(value) is list:
-        return [_own_containers(item) for item in value]
-    return value.copy() if isinstance(value, set | dict | list | bytearray) else value
 
 
 def _conclude(episode: Episode, trace: Trace) -> None:

@@ -1,10 +1,11 @@
 """A server of tools that a task brings along."""
 
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from pydantic import BaseModel, ConfigDict
 
-from rollcage.records import Json
+from rollcage.records import Json, ToolSpec
 
 
 class ToolServer(BaseModel):
@@ -24,6 +25,10 @@ class ToolServer(BaseModel):
     @property
     def table(self) -> Json:
         return self.model_extra or {}
+
+    def settled(self, specs: Sequence[ToolSpec]) -> "ToolServer":
+        """For a subclass whose `only` or `hidden` depends on what tools the server turns out to have."""
+        return self
 
     def offers(self, tool: str) -> bool:
         listed = self.only is None or any(fnmatchcase(tool, pattern) for pattern in self.only)

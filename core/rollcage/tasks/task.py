@@ -57,6 +57,26 @@ class Task(BaseModel):
             raise TypeError(f"two rewards of {cls.__name__} have the same name")
 
 
+def own_copy(task: Task) -> Task:
+    """A task is frozen, but its lists, dicts and private attributes are not, and rollouts must not meet in them."""
+    plain = (str, int, float, bytes, type(None), SandboxSpec)
+    if not task.__pydantic_private__ and all(isinstance(value, plain) for value in vars(task).values()):
+        return task
+    twin = task.model_copy()
+    for values in (vars(twin), twin.__pydantic_private__ or {}):
+        values.update({name: _own_containers(value) for name, value in values.items()})
+    return twin
+
+
+def _own_containers(value: Any) -> Any:
+    """Other objects stay shared: a client or an index may be large, or impossible to copy."""
+    if type(value) is dict:
+        return {key: _own_containers(item) for key, item in value.items()}
+    if type(value) is list:
+        return [_own_containers(item) for item in value]
+    return value.copy() if isinstance(value, set | dict | list | bytearray) else value
+
+
 def job_for(task: Task, **fields: Any) -> Job:
     """A request to play this task elsewhere. `fields` are the job's others. Raises `UsageError`."""
     refuse_private_state(task)

@@ -1,0 +1,61 @@
+"""What a judge is given: criteria from the config or the task, and the agent's work without its reasoning."""
+
+import json
+import math
+import re
+from typing import Any
+
+import rollcage as rc
+from rollcage.errors import UsageError
+
+MAX_CRITERIA = 100
+
+Criteria = str | list[str] | dict[str, float]
+
+_THINKING = re.compile(r"(?is)\A.*</think(?:ing)?>|<think(?:ing)?>.*\Z")
+
+
+def field(task: rc.Task, name: str) -> Any:
+    """A task's own field, or else a data file's column."""
+    if (own := getattr(task, name, None)) is not None:
+        return own
+    columns = getattr(task, "metadata", None)
+    found = (
+        (value for key, value in columns.items() if key.strip().lower() == name) if isinstance(columns, dict) else ()
+    )
+    return next(iter(found), None)
+
+
+def criteria_of(task: rc.Task, configured: Criteria | None) -> dict[str, float]:
+    """Text has one on each line. Raises `UsageError`."""
+    given = configured or field(task, "rubric")
+    try:
+        if isinstance(given, str):
+            given = json.loads(given) if given.lstrip().startswith(('["', '{"')) else given.splitlines()
+        weights = given if isinstance(given, dict) else dict.fromkeys(given or (), 1)
+        criteria = {name.strip(): float(weight) for name, weight in weights.items() if name.strip()}
+    except (ValueError, TypeError, AttributeError):
+        raise UsageError("a rubric is text, a list of criteria, or a table of criteria and their weights.") from None
+    if not any(weight > 0 for weight in criteria.values()) or not all(map(math.isfinite, criteria.values())):
+        raise UsageError("it needs a rubric, with a criterion of positive weight: a `rubric` field, or that setting.")
+    if len(criteria) > MAX_CRITERIA:
+        raise UsageError(f"its rubric has more than {MAX_CRITERIA} criteria.")
+    return criteria
+
+
+def visible(reply: str) -> str:
+    """A judge that saw inline reasoning would teach the model to write its reasoning for the judge."""
+    return _THINKING.sub("", reply).strip()
+
+
+def work(task: rc.Task, trace: rc.Trace, *, whole: bool) -> dict[str, Any]:
+    if whole:
+        return {"conversation": [_turn(message) for message in trace.messages]}
+    asked = task.prompt if isinstance(task.prompt, str) else [_turn(message) for message in task.prompt]
+    return {"task": asked, "reply": visible(trace.last_reply)}
+
+
+def _turn(message: rc.Message) -> dict[str, Any]:
+    calls = [{"tool": call.name, "arguments": call.arguments} for call in message.tool_calls]
+    text = visible(message.text) if message.role == "assistant" else message.text
+    return {"role": message.role, "text": text} | ({"calls": calls} if calls else {})

@@ -1,0 +1,73 @@
+"""`math`. The checking is done in other processes, since only a process can be stopped in the middle of 9^9^9^9."""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+from typing import Any
+
+from pydantic import Field
+
+import rollcage as rc
+from rollcage.contracts import Agents, LocalPipe, Reward, Settings
+from rollcage.errors import RewardError, UsageError
+from rollcage_judges import material
+
+_TAIL = 20_000  # characters at the end of a reply that are searched
+
+
+class Math(Reward):
+    class Config(Settings):
+        seconds: float = Field(default=10, gt=0, lt=1e6)
+        """Of CPU time, for one reply. One that needs more is wrong: an error would be a way out of a bad score."""
+        processes: int = Field(default=4, gt=0)
+
+    config: Config
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._slots = asyncio.Semaphore(min(config.processes, os.cpu_count() or 1))
+        self._idle: list[LocalPipe] = []
+
+    def admit(self, task: rc.Task) -> None:
+        if not all(_answers(task)):
+            raise UsageError("it has no `answer` for the reward to compare with.")
+
+    async def score(self, task: rc.Task, trace: rc.Trace, agents: Agents) -> rc.Score:
+        reply = material.visible(trace.last_reply)[-_TAIL:]
+        async with self._slots:
+            result = await self._check({"answers": _answers(task), "reply": reply, "seconds": self.config.seconds})
+        if "error" in result:
+            raise RewardError(result["error"])
+        return rc.Score(**result)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(pipe.close() for pipe in self._idle))
+
+    async def _check(self, request: dict[str, Any]) -> dict[str, Any]:
+        argv = [sys.executable, "-P", "-W", "ignore", "-m", "rollcage_judges.checker"]
+        env = {name: value for name, value in os.environ.items() if name.startswith("PYTHON") or name == "HOME"}
+        pipe = self._idle.pop() if self._idle else await LocalPipe.start(argv, env=env)
+        line = b""
+        try:
+            await pipe.write(json.dumps(request).encode() + b"\n")
+            while not line.endswith(b"\n") and (chunk := await pipe.read()):
+                line += chunk
+        finally:
+            if line.endswith(b"\n"):
+                self._idle.append(pipe)
+            else:
+                last_words = await pipe.close()
+        if line.endswith(b"\n"):
+            return dict(json.loads(line))
+        if pipe.process.returncode == -signal.SIGPROF:
+            return {"value": 0, "reason": f"it could not be checked within {self.config.seconds:g} s"}
+        raise RewardError(f"the checker ended with status {pipe.process.returncode}: {last_words[-500:]}")
+
+
+def _answers(task: rc.Task) -> list[str]:
+    given = material.field(task, "answer")
+    return [
+        str("" if each is None else each).strip() for each in (given or [None] if isinstance(given, list) else [given])
+    ]
