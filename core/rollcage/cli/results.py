@@ -1,27 +1,15 @@
-"""`rollcage report` and `rollcage export`."""
+"""`rollcage export`."""
 
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from rollcage.cli.summary import present
 from rollcage.cli.terminal import print_json, safe
 from rollcage.config import sources
 from rollcage.config.backends import build
 from rollcage.contracts import Command, Exporter
 from rollcage.errors import UsageError
 from rollcage.store.folder import EPISODES, MANIFEST, Run
-
-
-class Report(Command):
-    """Sum up a run, finished or not."""
-
-    def configure(self, parser: ArgumentParser) -> None:
-        parser.add_argument("folder", type=Path, metavar="DIR")
-        parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
-
-    def run(self, arguments: Namespace) -> int:
-        return present(Run(arguments.folder), as_json=arguments.json)
 
 
 class Export(Command):

@@ -1,32 +1,35 @@
 """The table at the end of a run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 from rich.text import Text
 
 from rollcage.cli import figures
 from rollcage.cli.terminal import command, print_json, safe
+from rollcage.records import Json
 from rollcage.store.folder import Run
 from rollcage.store.summary import Summary
 
-_STYLES = {"mean reward": "bold", "errors": "red", "stopped": "yellow", "resume": "cyan"}
+_STYLES = {"mean reward": "bold", "verdict": "bold", "errors": "red", "stopped": "yellow", "resume": "cyan"}
 
 
-def present(run: Run, *, as_json: bool, stopped: str | None = None) -> int:
+def present(run: Run, *, as_json: bool, stopped: str | None = None, more: Json | None = None) -> int:
     """Print the run's summary, and return the exit status that it earns."""
     summary, stopped = run.summary, stopped or run.manifest.stopped
     if as_json:
-        print_json({"run": str(run.path), **summary.model_dump(mode="json"), "stopped": stopped})
-    rows = [] if as_json else list(_results(summary))
-    rows += _troubles(run, stopped)
+        print_json({"run": str(run.path), **summary.model_dump(mode="json"), "stopped": stopped, **(more or {})})
+    print_rows([*(() if as_json else _results(summary)), *_troubles(run, stopped)], stderr=as_json)
+    return 0 if summary.complete else 1
+
+
+def print_rows(rows: Sequence[tuple[str, str]], *, stderr: bool = False) -> None:
     # Lines are never wrapped, so that a path or a command can be copied.
-    console = Console(stderr=as_json, soft_wrap=True, highlight=False)
+    console = Console(stderr=stderr, soft_wrap=True, highlight=False)
     width = max((len(name) for name, _ in rows), default=0) + 2
     for name, value in rows:
-        lines = safe(value).replace("\n", "\n" + " " * width)
-        console.print(Text.assemble((safe(name).ljust(width), "dim"), (lines, _STYLES.get(name, ""))))
-    return 0 if summary.complete else 1
+        label, lines = safe(name).replace("\n", " ").ljust(width), safe(value).replace("\n", "\n" + " " * width)
+        console.print(Text.assemble((label, "dim"), (lines, _STYLES.get(name, ""))))
 
 
 def _results(summary: Summary) -> Iterator[tuple[str, str]]:

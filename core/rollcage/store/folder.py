@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cached_property
@@ -10,9 +11,11 @@ from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from rollcage.errors import UsageError
+from rollcage.config.sources import leaves
+from rollcage.errors import UsageError, nearest
 from rollcage.records import Episode, Json, Outcome, Usage, dumps, loads
 from rollcage.store import log as episode_log
+from rollcage.store.comparison import Comparison, compare
 from rollcage.store.summary import Summary, summarize
 
 log = logging.getLogger(__name__)
@@ -55,6 +58,10 @@ class Manifest(BaseModel):
             draft.unlink(missing_ok=True)
 
 
+class _WithTask(Outcome):
+    task: Json
+
+
 class _Index(NamedTuple):
     lines: set[int]
     usage: Usage
@@ -87,8 +94,35 @@ class Run:
 
     @cached_property
     def summary(self) -> Summary:
-        passing = self.manifest.config.get("run", {}).get("passing", 1.0)
-        return summarize(self.outcomes(), planned=self.manifest.planned, passing=passing, usage=self.usage)
+        return summarize(self.outcomes(), planned=self.manifest.planned, passing=self._passing, usage=self.usage)
+
+    def summaries(self, field: str) -> dict[str, Summary]:
+        """One for each value of a task's field, or of a data file's column. A dot leads into a table."""
+        groups: dict[str, list[Outcome]] = defaultdict(list)
+        names: set[str] = set()
+        for outcome in self._latest(_WithTask):
+            columns = outcome.task.get("metadata")
+            fields = dict(leaves((columns if isinstance(columns, dict) else {}) | outcome.task)) | dict(
+                leaves(outcome.task)
+            )
+            names.update(fields)
+            value, outcome.task = fields.get(field), {}
+            groups[value if isinstance(value, str) else dumps(value).decode()].append(outcome)
+        if groups and field not in names:
+            raise UsageError(f"No task has a field named {field}. {nearest(field, names)}")
+        return {
+            name: summarize(group, planned=None, passing=self._passing, usage=sum((o.usage for o in group), Usage()))
+            for name, group in sorted(groups.items())
+        }
+
+    def compare(self, other: "Run") -> Comparison:
+        """With this as A, and `other` as B."""
+        first, second = (run.manifest.config | (run.manifest.served or {}) for run in (self, other))
+        return compare(self.outcomes(), other.outcomes(), (first, second))
+
+    @property
+    def _passing(self) -> float:
+        return float(self.manifest.config.get("run", {}).get("passing", 1.0))
 
     @cached_property
     def _index(self) -> _Index:

@@ -1,0 +1,60 @@
+"""`rollcage compare`."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from rollcage.cli.summary import print_rows
+from rollcage.cli.terminal import print_json
+from rollcage.contracts import Command
+from rollcage.store.comparison import Comparison
+from rollcage.store.folder import Run
+
+_SHOWN = 10  # flipped tasks, each way
+
+
+class Compare(Command):
+    """Say whether run B is really better than run A. Tasks are paired by key."""
+
+    def configure(self, parser: ArgumentParser) -> None:
+        parser.add_argument("a", type=Path, metavar="A")
+        parser.add_argument("b", type=Path, metavar="B")
+        parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+
+    def run(self, arguments: Namespace) -> int:
+        a, b = Run(arguments.a), Run(arguments.b)
+        comparison = a.compare(b)
+        if arguments.json:
+            print_json({"a": str(a.path), "b": str(b.path), **comparison.model_dump(), "verdict": _verdict(comparison)})
+        else:
+            print_rows([("A", str(a.path)), ("B", str(b.path)), *_rows(comparison)])
+        return 0 if comparison.tasks else 1
+
+
+def _verdict(comparison: Comparison) -> str:
+    if comparison.difference is None:
+        return "The tasks do not match: none is scored in both runs."
+    better = f"B is {'better' if comparison.difference > 0 else 'worse'} than A."
+    verdict = "The difference is within noise." if comparison.within_noise else better
+    if comparison.only_a or comparison.only_b:
+        verdict += (
+            f" The tasks do not all match: {comparison.only_a:,} are scored only in A, {comparison.only_b:,} only in B."
+        )
+    return verdict
+
+
+def _rows(comparison: Comparison) -> Iterator[tuple[str, str]]:
+    if comparison.difference is not None:
+        yield "means", f"A {comparison.mean_a:.3f}, B {comparison.mean_b:.3f}, over {comparison.tasks:,} paired tasks"
+        spread = ""
+        if interval := comparison.interval:
+            spread = f" ± {comparison.stderr:.3f} (standard error; 95% from {interval[0]:+.3f} to {interval[1]:+.3f})"
+        yield "difference", f"{comparison.difference:+.3f}{spread}"
+    for name, sign in (("better in B", 1), ("worse in B", -1)):
+        if flips := [flip for flip in comparison.flipped if (flip.b - flip.a) * sign > 0]:
+            lines = [f"{flip.task_key}  {flip.a:g} -> {flip.b:g}" for flip in flips[:_SHOWN]]
+            yield name, "\n".join([*lines, *([f"and {len(flips) - _SHOWN:,} more"] if flips[_SHOWN:] else [])])
+    if changes := [f"{key}  {json.dumps(a)} -> {json.dumps(b)}" for key, (a, b) in comparison.config.items()]:
+        yield "config", "\n".join(changes)
+    yield "verdict", _verdict(comparison)

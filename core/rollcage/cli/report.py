@@ -1,0 +1,83 @@
+"""`rollcage report`: a run's summary, whole or by a field of its tasks, or one episode's transcript."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from rollcage.cli.summary import present, print_rows
+from rollcage.cli.terminal import print_json
+from rollcage.contracts import Command
+from rollcage.errors import UsageError
+from rollcage.records import Episode, Message, Trace
+from rollcage.store.folder import Run
+from rollcage.store.summary import Summary
+
+
+class Report(Command):
+    """Sum up a run, finished or not."""
+
+    def configure(self, parser: ArgumentParser) -> None:
+        parser.add_argument("folder", type=Path, metavar="DIR")
+        view = parser.add_mutually_exclusive_group()
+        view.add_argument("--by", metavar="FIELD", help="group by a task's field, or a data file's column")
+        view.add_argument(
+            "--episode", metavar="ID", help="print a transcript: an episode's id, a task's key, or KEY:ROLLOUT"
+        )
+        parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+
+    def run(self, arguments: Namespace) -> int:
+        run = Run(arguments.folder)
+        if arguments.episode:
+            episode = _find(run, arguments.episode)
+            print_json(episode) if arguments.json else print_rows(list(_transcript(episode)))
+            return 0
+        groups = run.summaries(arguments.by) if arguments.by else {}
+        if groups and not arguments.json:
+            print_rows([(name[:60], _line(summary)) for name, summary in groups.items()] + [("", "")])
+        return present(run, as_json=arguments.json, more={"groups": groups} if arguments.by else {})
+
+
+def _line(summary: Summary) -> str:
+    mean = "-" if summary.mean_reward is None else f"{summary.mean_reward:.3f}"
+    spread = "" if summary.stderr is None else f" ± {summary.stderr:.3f}"
+    return f"{mean + spread:15}{summary.scored:,} of {summary.episodes:,} scored"
+
+
+def _find(run: Run, name: str) -> Episode:
+    found = [o for o in run.outcomes() if name in (o.id, o.task_key, f"{o.task_key}:{o.rollout}")]
+    if not found:
+        raise UsageError(f"{run.path} has no episode or task named {name}.")
+    wanted = min(found, key=lambda outcome: outcome.rollout).id
+    return next(episode for episode in run if episode.id == wanted)
+
+
+def _transcript(episode: Episode) -> Iterator[tuple[str, str]]:
+    yield "episode", f"{episode.id}, rollout {episode.rollout} of the task {episode.task_key}"
+    for trace in episode.traces:
+        yield "", ""
+        yield "agent", f"{trace.agent}, stopped by: {trace.stop_reason or 'an error'}"
+        yield from _messages(trace)
+        yield from (("note", note) for note in trace.notes)
+        for name, score in trace.rewards.items():
+            yield "reward", f"{name} {score.value:g} x {score.weight:g}\n{score.reason or ''}".strip()
+    yield "", ""
+    if error := episode.error:
+        yield "errors", f"{error.kind}, in {error.phase}: {error.message}\n{error.traceback or ''}".strip()
+    yield episode.status, "" if episode.reward is None else f"{episode.reward:g}"
+
+
+def _messages(trace: Trace) -> Iterator[tuple[str, str]]:
+    for number, node in enumerate(trace.nodes):
+        if node.parent != (number - 1 if number else None):
+            yield "branch", "from the start" if node.parent is None else f"from message {node.parent}"
+        yield f"{number} {trace.message(number).role}", "\n".join(_parts(trace.message(number)))
+
+
+def _parts(message: Message) -> Iterator[str]:
+    for part in message.content:
+        if part.type == "text":
+            yield part.text
+        elif part.type == "reasoning":
+            yield f"[reasoning] {part.text}"
+        else:
+            yield f"[call] {part.name} {part.arguments}" if part.type == "tool_call" else f"[{part.type}]"

@@ -1,0 +1,104 @@
+"""Two runs, paired by task."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import BaseModel
+
+from rollcage.config.sources import leaves
+from rollcage.records import Json, Outcome
+
+CONFIDENCE = 0.95
+
+_TOLERANCE = 1e-9
+
+
+class Flip(BaseModel):
+    task_key: str
+    a: float
+    b: float
+
+
+class Comparison(BaseModel):
+    tasks: int
+    """Those that are scored in both. Everything below is over these alone."""
+    only_a: int
+    only_b: int
+    mean_a: float | None
+    mean_b: float | None
+    difference: float | None
+    """B minus A, with each task's rollouts averaged first."""
+    stderr: float | None
+    interval: tuple[float, float] | None
+    """95%, from Student's t."""
+    within_noise: bool
+    flipped: list[Flip]
+    """Each task whose mean changed, the largest change first."""
+    config: dict[str, tuple[Any, Any]]
+    """The settings that differ."""
+
+
+def compare(a: Iterable[Outcome], b: Iterable[Outcome], configs: tuple[Json, Json]) -> Comparison:
+    first, second = _means(a), _means(b)
+    keys = [key for key in first if key in second]
+    changes = [second[key] - first[key] for key in keys]
+    difference = statistics.fmean(changes) if keys else None
+    stderr = interval = None
+    if difference is not None and len(keys) > 1:
+        stderr = math.hypot(*(change - difference for change in changes)) / math.sqrt(len(keys) * (len(keys) - 1))
+        reach = stderr * t_quantile(len(keys) - 1)
+        interval = difference - reach, difference + reach
+    flipped = [Flip(task_key=k, a=first[k], b=second[k]) for k in keys if abs(second[k] - first[k]) > _TOLERANCE]
+    # However alike they are, k changes all go one way by chance once in 2**(k-1) times.
+    too_few = 2.0 ** -min(len(flipped) - 1, 64) > 1 - CONFIDENCE
+    before, after = (dict(leaves(config)) for config in configs)
+    return Comparison(
+        tasks=len(keys),
+        only_a=len(first) - len(keys),
+        only_b=len(second) - len(keys),
+        mean_a=statistics.fmean(first[key] for key in keys) if keys else None,
+        mean_b=statistics.fmean(second[key] for key in keys) if keys else None,
+        difference=difference,
+        stderr=stderr,
+        interval=interval,
+        within_noise=too_few or not interval or interval[0] <= 0 <= interval[1],
+        flipped=sorted(flipped, key=lambda flip: (-abs(flip.b - flip.a), flip.task_key)),
+        config={
+            key: (before.get(key), after.get(key))
+            for key in before | after
+            if before.get(key) != after.get(key) and key != "run.output"
+        },
+    )
+
+
+def _means(outcomes: Iterable[Outcome]) -> dict[str, float]:
+    rewards = defaultdict(list)
+    for outcome in outcomes:
+        if outcome.reward is not None:
+            rewards[outcome.task_key].append(outcome.reward)
+    return {key: statistics.fmean(values) for key, values in rewards.items()}
+
+
+def t_quantile(freedom: int) -> float:
+    """The two-sided critical value. SciPy has this, but weighs more than all of Rollcage."""
+    if freedom > 1000:  # the first terms of its expansion around the normal
+        z = statistics.NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+        return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+    low, high = 0.0, math.pi / 2
+    for _ in range(60):
+        middle = (low + high) / 2
+        low, high = (middle, high) if _coverage(middle, freedom) < CONFIDENCE else (low, middle)
+    return math.tan(low) * math.sqrt(freedom)
+
+
+def _coverage(angle: float, freedom: int) -> float:
+    """The chance that |t| is below tan(angle) * sqrt(freedom), which is a finite series for whole degrees."""
+    odd = freedom % 2
+    term, total = math.cos(angle) if odd else 1.0, 0.0
+    for step in range(odd + 2, freedom + 1, 2):
+        total += term
+        term *= math.cos(angle) ** 2 * (step - 1) / step
+    return (angle + math.sin(angle) * total) * 2 / math.pi if odd else math.sin(angle) * total
