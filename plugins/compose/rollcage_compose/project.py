@@ -44,24 +44,31 @@ def _load(file: Path, version: int) -> Json:
     if problem := next(_problems(project, file.parent), None):
         raise UsageError(f"{file}: {problem}.")
     for name, service in project["services"].items():
-        if service.pop("ports", None):
-            log.warning("%s: the ports of %s are not published, as rollouts would compete for them.", file, name)
-        for mount in service.get("volumes", ()):
-            if mount["type"] == "bind" and not mount.get("read_only"):
-                log.warning("%s: %s is mounted read-only, as rollouts would share it.", file, mount["target"])
-                mount["read_only"] = True
-        if alias := service.pop("container_name", None):
-            networks = service.get("networks", {})
-            for network, options in networks.items():
-                networks[network] = {**(options or {}), "aliases": [*(options or {}).get("aliases", ()), alias]}
-        if build := service.get("build"):
-            digest = hashlib.sha256(json.dumps(build, sort_keys=True).encode()).hexdigest()[:24]
-            service["image"] = f"localhost/rollcage-compose:{digest}"
-            build.pop("tags", None)
+        _make_repeatable(file, name, service)
     for resource in [*project.get("networks", {}).values(), *project.get("volumes", {}).values()]:
         resource.pop("name", None)  # so that each copy has its own
     project.pop("name", None)
     return project
+
+
+def _make_repeatable(file: Path, name: str, service: Json) -> None:
+    if service.pop("ports", None):
+        log.warning("%s: the ports of %s are not published, as rollouts would compete for them.", file, name)
+    for mount in service.get("volumes", ()):
+        if mount["type"] == "bind" and not mount.get("read_only"):
+            log.warning("%s: %s is mounted read-only, as rollouts would share it.", file, mount["target"])
+            mount["read_only"] = True
+    for table in (service.get("environment", {}), service.get("build", {}).get("args", {})):
+        for variable in [variable for variable, value in table.items() if value is None]:
+            del table[variable]  # Podman would fill it in from its own environment
+    if alias := service.pop("container_name", None):
+        networks = service.get("networks", {})
+        for network, options in networks.items():
+            networks[network] = {**(options or {}), "aliases": [*(options or {}).get("aliases", ()), alias]}
+    if build := service.get("build"):
+        digest = hashlib.sha256(json.dumps(build, sort_keys=True).encode()).hexdigest()[:24]
+        service["image"] = f"localhost/rollcage-compose:{digest}"
+        build.pop("tags", None)
 
 
 def _problems(project: Json, folder: Path) -> Iterator[str]:
