@@ -25,11 +25,20 @@ def create() -> None:
         venv.create(VENV, symlinks=True, clear=True, with_pip=True)
 
 
-def install(*arguments: str) -> None:
-    pip = [str(PYTHON), "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]
-    done = subprocess.run([*pip, "-c", "constraints.txt", *arguments], cwd=ROOT, capture_output=True, text=True)
+def pip(*arguments: str) -> None:
+    command = [str(PYTHON), "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]
+    done = subprocess.run([*command, "-c", "constraints.txt", *arguments], cwd=ROOT, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{done.stdout}{done.stderr}Setting up {VENV} failed.")
+
+
+def install(*arguments: str) -> None:
+    """With uv, which takes a fifth of the time. It ignores pip's settings, so pip does whatever those may decide."""
+    settings = subprocess.run([PYTHON, "-m", "pip", "config", "list"], capture_output=True, text=True).stdout
+    if ".index-url=" in settings or ".no-index=" in settings or any(word.startswith("torch") for word in arguments):
+        return pip(*arguments)
+    uv = [str(VENV / "bin" / "uv"), "pip", "install", "--quiet", "--python", str(PYTHON), "-c", "constraints.txt"]
+    return pip(*arguments) if subprocess.run([*uv, *arguments], cwd=ROOT, capture_output=True).returncode else None
 
 
 def stamp(group: str) -> Path:
@@ -44,10 +53,10 @@ def main(groups: list[str]) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (PYTHON.exists() and stamp("rollcage").exists()):
             print(f"Installing Rollcage and its plugins in {VENV}", file=sys.stderr)
-            pip = VENV / "bin" / "pip"
-            if not (PYTHON.exists() and pip.exists() and str(VENV) in pip.read_text()):  # new, or the checkout moved
+            script = VENV / "bin" / "pip"
+            if not (PYTHON.exists() and script.exists() and str(VENV) in script.read_text()):  # new, or moved
                 create()
-            install("hatchling", "editables")
+            pip("hatchling", "editables", "uv")
             install("--no-build-isolation", *(f"--editable={project}" for project in PROJECTS))
             stamp("rollcage").touch()
         declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]
