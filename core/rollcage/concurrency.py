@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import inspect
 import queue
+import resource
 import threading
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -100,3 +101,12 @@ async def uninterrupted(work: Awaitable[T]) -> T:
     if cancelled:
         raise cancelled from (None if task.cancelled() else task.exception())
     return task.result()
+
+
+def raise_open_files_limit() -> None:
+    """Each call in flight holds a socket, and the usual soft limit is 256 or 1024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 1 << 16 if hard == resource.RLIM_INFINITY else min(hard, 1 << 16)
+    if 0 <= soft < wanted:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

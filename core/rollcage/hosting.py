@@ -5,6 +5,7 @@ from typing import Any
 
 from rollcage.cli.options import add_options, tables_of
 from rollcage.cli.terminal import stdout_reserved
+from rollcage.concurrency import raise_open_files_limit
 from rollcage.config.backends import parse
 from rollcage.contracts import Executor
 from rollcage.records import Json
@@ -22,6 +23,7 @@ __all__ = [
     "add_options",
     "executor_of",
     "job_for",
+    "raise_open_files_limit",
     "resolve",
     "solution_of",
     "stdout_reserved",

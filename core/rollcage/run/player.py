@@ -38,6 +38,10 @@ class Player:
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
+    def admit(self, task: Task, *, sandbox: bool = True) -> None:
+        """Raises `UsageError` for a task that could only fail. `sandbox` also asks whether a runtime can hold it."""
+        self._worker.admit(task, sandbox=sandbox)
+
     async def play(self, job: Job) -> bytes:
         """The episode as one line of JSON, with no secret in it. Raises `UsageError` for a job that is unfit."""
         kind = await self._type(job.task_type)

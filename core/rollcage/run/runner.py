@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import math
-import resource
 import time
 from collections import Counter
 from contextlib import ExitStack, closing
@@ -12,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from rollcage.concurrency import raise_open_files_limit
 from rollcage.errors import UsageError
 from rollcage.records import Outcome
 from rollcage.run import destination
@@ -105,7 +105,7 @@ class Runner:
         return run.manifest.model_copy(update={"config": self.plan.resolved()})
 
     async def _play_all(self, feed: Feed, writer: Writer, manifest: Manifest, folder: Path) -> None:
-        _raise_open_files_limit()
+        raise_open_files_limit()
         self._update(manifest, feed)
         try:
             manifest.save(folder)
@@ -192,12 +192,3 @@ class Runner:
 
 def _over_budget(key: str) -> str:
     return f"the budget is spent; to go on, raise it with --set {key}=MORE"
-
-
-def _raise_open_files_limit() -> None:
-    """Each call in flight holds a socket, and the usual soft limit is 256 or 1024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 1 << 16 if hard == resource.RLIM_INFINITY else min(hard, 1 << 16)
-    if 0 <= soft < wanted:
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -10,6 +10,7 @@ from typing import Protocol
 from rollcage.concurrency import uninterrupted
 from rollcage.config.backends import build
 from rollcage.config.schema import Config
+from rollcage.config.sources import leaves
 from rollcage.contracts import Executor
 from rollcage.errors import ExecutorError, UsageError
 from rollcage.gateway.meter import Meter
@@ -21,6 +22,8 @@ from rollcage.store.log import parse
 from rollcage.tasks.task import Task, job_for, refuse_private_state
 
 Record = Callable[[Outcome, bytes], None]
+
+_THE_SERVERS = {"model", "harness", "env", "agents", "reward", "runtime", "tools", "limits", "deadlines"}
 
 
 class Venue(Protocol):
@@ -86,8 +89,7 @@ class Elsewhere:
         self.served: Json | None = None
         self._redact = Redactor()
         self._redact.add(self._executor.secrets())
-        if not self._here:
-            _refuse_what_the_server_sets(config)
+        self._own: Json = {}
 
     def admit(self, task: Task) -> None:
         refuse_private_state(task)
@@ -116,7 +118,7 @@ class Elsewhere:
         try:
             served = await self._executor.launch(tables)
             if not self._here:
-                self.served = served
+                self.served, self._own = served, _for_each_job(self._config, served)
             yield
         finally:
             await uninterrupted(self._executor.close())
@@ -125,8 +127,7 @@ class Elsewhere:
         episode, line = blank(item.key, rollout), None
         outcome: Outcome = episode
         try:
-            own = {} if self._here else {"sampling": self._config.sampling}
-            job = job_for(item.task, id=episode.id, task_key=item.key, rollout=rollout, **own)
+            job = job_for(item.task, id=episode.id, task_key=item.key, rollout=rollout, **self._own)
             episode.task = job.task
             outcome = parse(answer := await self._executor.play(job), Outcome)
             if (outcome.task_key, outcome.rollout) != (item.key, rollout) or b"\n" in answer:
@@ -141,7 +142,12 @@ class Elsewhere:
             record(outcome, self._redact(line or dumps(episode)))
 
 
-def _refuse_what_the_server_sets(config: Config) -> None:
-    for name in ("model", "harness", "env", "agents", "reward", "runtime", "tools", "limits", "deadlines"):
-        if getattr(config, name) != Config.model_fields[name].get_default(call_default_factory=True):
-            raise UsageError(f"[{name}] is the server's to set, so it cannot be given with --server.")
+def _for_each_job(config: Config, served: Json) -> Json:
+    """A job can name a model and sampling. Any other setting that is given here must be the server's already."""
+    theirs, untouched = dict(leaves(served)), dict(leaves(Config().model_dump(mode="json")))
+    for key, value in leaves(config.model_dump(mode="json", include=_THE_SERVERS)):
+        spellings = (str(theirs.get(key)), dumps(theirs.get(key)).decode())
+        if key != "model.name" and value not in (untouched.get(key), theirs.get(key), *spellings):
+            raise UsageError(f"{key} is the server's to set, and it has {theirs.get(key)!r}.")
+    name = config.model.get("name")
+    return {"sampling": config.sampling, "model": None if name == theirs.get("model.name") else name}

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 import rollcage as rc
 from rollcage.errors import ExecutorError, RollcageError, UsageError, describe
-from rollcage.hosting import job_for
+from rollcage.hosting import job_for, raise_open_files_limit
 from rollcage.records import Episode, Job, Sampling, dumps, loads
 from rollcage_serve import api, limits
 from rollcage_serve.access import TOKEN_VARIABLE, read_token
@@ -54,7 +54,7 @@ class Client:
         self._asking: dict[asyncio.Task[httpx.Response], str] = {}
         self._owed: set[asyncio.Task[None]] = set()
         self._closed = False
-        limits.raise_open_files_limit()
+        raise_open_files_limit()
 
     async def __aenter__(self) -> Self:
         return self

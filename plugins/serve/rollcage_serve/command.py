@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator
 from rollcage import hosting
 from rollcage.contracts import Command
 from rollcage.errors import UsageError
+from rollcage.hosting import raise_open_files_limit
 from rollcage.records import Json
 from rollcage_serve.access import TOKEN_VARIABLE, is_loopback, read_token
-from rollcage_serve.limits import raise_open_files_limit
 from rollcage_serve.server import Server
 
 

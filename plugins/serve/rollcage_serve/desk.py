@@ -132,7 +132,7 @@ def _refuse_another(job: Job, digest: bytes, first: bytes) -> None:
 def _unplayed(job: Job, failure: Failure | None = None) -> bytes:
     episode = Episode(
         id=job.id,
-        task_key=job.task_key or str(job.task.get("id", "")),
+        task_key=job.task_key or str(job.task.get("id") or ""),
         task=job.task,
         rollout=job.rollout,
         status="error" if failure else "cancelled",

@@ -8,10 +8,10 @@ import socket
 import sys
 
 from rollcage.errors import ExecutorError, RollcageError, UsageError
+from rollcage.hosting import raise_open_files_limit
 from rollcage.records import Job, Json, dumps
 from rollcage_serve.access import TOKEN_VARIABLE
 from rollcage_serve.channel import STARTUP, Channel, Kind
-from rollcage_serve.limits import raise_open_files_limit
 from rollcage_serve.pool import Pool
 from rollcage_serve.worker import Worker
 

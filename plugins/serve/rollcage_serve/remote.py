@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Sequence
 
 from pydantic import field_validator
@@ -12,8 +11,6 @@ from rollcage.errors import ExecutorError, RollcageError, UsageError
 from rollcage.records import Job, Json
 from rollcage_serve.access import read_token
 from rollcage_serve.client import OWED_SECONDS, Client, checked_url
-
-log = logging.getLogger("rollcage.serve")
 
 
 class RemoteSettings(Settings):
@@ -38,13 +35,9 @@ class Remote(Executor):
     async def launch(self, tables: Json) -> Json:
         self._client = Client(self.config.url)
         try:
-            served = (await self._client.health()).config
+            return (await self._client.health()).config
         except ExecutorError as error:
             raise UsageError(str(error)) from None
-        ours, theirs = ((config.get("reward") or {}).get("type") for config in (tables, served))
-        if ours and ours != theirs:
-            log.warning("The server scores with %s, not with %s.", theirs or "its tasks' own rewards", ours)
-        return served
 
     async def play(self, job: Job) -> bytes:
         assert self._client

@@ -62,6 +62,15 @@ async def test_even_a_worker_that_holds_the_gil_ends_with_its_parent(cli, file, 
             worker.kill()
 
 
+def test_a_setting_is_sent_with_each_job_or_must_be_the_servers(cli, serve, model, tmp_path):
+    (data := tmp_path / "sums.csv").write_text("question,answer\nyes,yes\n")
+    words = ("eval", data, "--server", serve(taskset=data).url)
+    assert cli(*words, "-m", "step-7", "--reward", "exact").returncode == 0
+    assert model.calls[-1].body["model"] == "step-7"
+    refused = cli(*words, "--reward", "number")
+    assert (refused.returncode, "reward.type is the server's to set" in refused.err) == (2, True)
+
+
 def test_a_data_file_is_played_on_a_server(cli, serve, tmp_path):
     (data := tmp_path / "sums.csv").write_text("question,answer\nyes,yes\nno,yes\n")
     run = cli("eval", data, "--server", serve(taskset=data).url, "--set", "sampling.temperature=0.5", "--json")
