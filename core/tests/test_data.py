@@ -5,8 +5,9 @@ import json
 
 import pytest
 
-from rollcage.builtins.data import questions, text
+from rollcage.builtins.data import questions
 from rollcage.builtins.data.tasksets import file, hf
+from rollcage.contracts import text
 from rollcage.errors import UsageError
 
 ROWS = [("Who is Bond, café?", "007"), ('Say "hi"\ntwice', "1.10")]

@@ -14,6 +14,7 @@ from rollcage.contracts.provider import ModelSettings, Price, Provider
 from rollcage.contracts.remote import RemotePipe
 from rollcage.contracts.reward import Reward
 from rollcage.contracts.runtime import Box, Kit, LocalPipe, Packed, Pipe, Runtime, RuntimeSettings
+from rollcage.contracts.text import decode, read_bytes
 from rollcage.tasks.spec import Network
 
 __all__ = [
@@ -58,4 +59,6 @@ __all__ = [
     "Site",
     "Tools",
     "Trouble",
+    "decode",
+    "read_bytes",
 ]

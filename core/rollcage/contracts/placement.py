@@ -1,6 +1,7 @@
 """A placement is where a toolset runs. The host is the hub: every harness reaches every placement through it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Protocol
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 from rollcage.contracts.backend import Backend
 from rollcage.contracts.runtime import Kit, Packed
 from rollcage.records import Json, Message, ToolCall, ToolSpec
-from rollcage.tasks.spec import SandboxSpec
+from rollcage.tasks.spec import Network, SandboxSpec
 from rollcage.tasks.toolset import Toolset
 
 if TYPE_CHECKING:
@@ -36,6 +37,9 @@ class Sandboxes(Protocol):
     def open(self, table: Json, kit: Kit) -> AbstractAsyncContextManager[tuple["Sandbox", Packed]]:
         """It may outlast the rollout, until the placement's `close`."""
 
+    def beside(self, spec: SandboxSpec) -> AbstractAsyncContextManager["Sandbox"]:
+        """A further one of the agent's runtime, as a task with this spec would get it. Raises `UsageError`."""
+
 
 @dataclass(frozen=True)
 class Site:
@@ -50,10 +54,17 @@ class Site:
     kit: Packed | None
     """The placement's kit, as it is mounted there and in each of its services."""
     sandboxes: Sandboxes
+    proxy: Callable[[Network | None], AbstractAsyncContextManager[str]]
+    """Serves an HTTP proxy on the host, and gives its URL. It lets through what is asked for, as far as the
+    rollout's network policy allows. None asks for that policy itself."""
 
 
 class Placement(Backend, ABC):
-    """One is built for each `[tools.NAME]` table, and serves all the rollouts of a worker."""
+    """One is built for each `[tools.NAME]` table, and serves all the rollouts of a worker.
+
+    One that a task brings lasts for a rollout. With the capability `lasting` it serves all tasks that bring the same
+    table, and gets no `start`: it acquires what they share in `open`.
+    """
 
     needs_sandbox: bool = False
     needs_toolset: ClassVar[bool] = True

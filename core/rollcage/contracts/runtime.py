@@ -33,6 +33,10 @@ class Box:
     """The names of its Compose services."""
     neighbours: Sequence[str] = ()
     """The host names that it reaches without the proxy."""
+    entrypoint: Sequence[str] | None = None
+    """Its image's own, which is not run. None if the runtime cannot tell."""
+    command: Sequence[str] = ()
+    """The image's default arguments for that."""
 
 
 class Pipe(Protocol):

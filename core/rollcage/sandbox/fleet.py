@@ -196,6 +196,7 @@ async def _enter(
         services=more,
         transfer=partial(runtime.upload, name) if isinstance(runtime, CloudRuntime) else None,
     )
+    sandbox.entrypoint, sandbox.command = box.entrypoint, box.command
     stack.callback(api.close, sandbox)
     try:
         with link.open("enter", path=workdir, user=user) as stream:

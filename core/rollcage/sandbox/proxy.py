@@ -5,8 +5,7 @@ import ipaddress
 import socket
 from urllib.parse import urlsplit
 
-from rollcage.sandbox.forward import splice
-from rollcage.sandbox.link import Stream
+from rollcage.sandbox.forward import Duplex, splice
 from rollcage.sandbox.network import allows_address, allows_host
 from rollcage.tasks.spec import Network
 
@@ -23,7 +22,7 @@ class _Refusal(Exception):
 class Proxy:
     def __init__(self, policy: Network) -> None:
         self._policy = policy
-        self._open: set[Stream] = set()
+        self._open: set[Duplex] = set()
 
     def switch(self, policy: Network) -> None:
         """Connections that the old policy let through end with it."""
@@ -32,7 +31,7 @@ class Proxy:
             for stream in self._open:
                 stream.abort()
 
-    async def serve(self, stream: Stream, destination: tuple[str, int] | None = None) -> None:
+    async def serve(self, stream: Duplex, destination: tuple[str, int] | None = None) -> None:
         """With `destination`, the client does not know that it is talking to a proxy."""
         self._open.add(stream)
         try:
@@ -49,7 +48,7 @@ class Proxy:
         finally:
             self._open.remove(stream)
 
-    async def _serve(self, stream: Stream) -> None:
+    async def _serve(self, stream: Duplex) -> None:
         head, rest = await _read_head(stream)
         try:
             request, *headers = head.decode("latin-1").split("\r\n")
@@ -93,7 +92,7 @@ class Proxy:
         raise refusal
 
 
-async def _read_head(stream: Stream) -> tuple[bytes, bytes]:
+async def _read_head(stream: Duplex) -> tuple[bytes, bytes]:
     data = b""
     while b"\r\n\r\n" not in data:
         if len(data) > MAX_HEAD_BYTES or not (chunk := await stream.read()):

@@ -122,6 +122,9 @@ class Sandbox:
         self.workdir = workdir
         self.user = user
         self.env = dict(env)
+        self.entrypoint: Sequence[str] | None = None
+        """With `command`, what its image would run, where the runtime can tell. It is not running."""
+        self.command: Sequence[str] = ()
         self._link = link
         self._users = users
         self._services = services

@@ -112,7 +112,12 @@ class Docker(Runtime):
         container = self.container(name, image, spec, mounts)
         await self._create(name, container, ["true"])
         self._unstarted[name] = container
-        return Box(workdir=image.config.get("WorkingDir") or Box.workdir, user=image.config.get("User") or None)
+        return Box(
+            workdir=image.config.get("WorkingDir") or Box.workdir,
+            user=image.config.get("User") or None,
+            entrypoint=image.config.get("Entrypoint") or (),
+            command=image.config.get("Cmd") or (),
+        )
 
     async def service(self, name: str, service: str) -> tuple[Box, Spawn]:
         for found in await self.engine.call("list containers", lambda api: projects.containers(api, name)):

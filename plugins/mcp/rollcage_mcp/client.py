@@ -50,6 +50,10 @@ class Server:
             raise self._failure(late if deadline.expired() else error) from None
 
     async def call(self, call: ToolCall) -> Message:
+        return (await self.call_structured(call))[0]
+
+    async def call_structured(self, call: ToolCall) -> tuple[Message, Any]:
+        """The answer, and the result's `structuredContent` if it has any. Secrets are struck only from the first."""
         send = functools.partial(self._client.call_tool, call.name, wire.read_arguments(call))
         try:
             try:
@@ -64,7 +68,7 @@ class Server:
             raise self._failure(error) from None
         answer = wire.read_result(result.model_dump(mode="json", by_alias=True, exclude_none=True))
         parts = [Text(text=self._redacted(part.text)) if part.type == "text" else part for part in answer.content]
-        return answer.model_copy(update={"content": tuple(parts)})
+        return answer.model_copy(update={"content": tuple(parts)}), result.structured_content
 
     async def state(self) -> None:
         return None

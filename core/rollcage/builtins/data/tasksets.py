@@ -13,7 +13,7 @@ from rollcage.builtins.data.columns import Columns, Row
 from rollcage.builtins.data.delimited import read_delimited
 from rollcage.builtins.data.objects import read_objects
 from rollcage.builtins.data.questions import Question, questions
-from rollcage.builtins.data.text import decode, read_bytes
+from rollcage.contracts import decode, read_bytes
 from rollcage.errors import UsageError, describe
 
 log = logging.getLogger(__name__)
