@@ -13,7 +13,7 @@ class Plugin(NamedTuple):
 
 PLUGINS = {
     "benchmarks": Plugin("plugins/benchmarks", ("taskset:gsm8k", "taskset:humaneval", "taskset:reasoning-gym")),
-    "local-model": Plugin("plugins/local-model", ("provider:local",)),
+    "local-model": Plugin("plugins/local-model", ("provider:local",), ("train",)),
     "kits": Plugin("plugins/kits", ("kit:python",)),
     "mcp": Plugin(
         "plugins/mcp",
@@ -21,8 +21,24 @@ PLUGINS = {
         ("kits",),
     ),
     "compose": Plugin("plugins/compose", ("composer:compose", "placement:service"), ("kits", "mcp")),
+    "hud": Plugin("plugins/hud", ("taskset:hud", "placement:hud"), ("mcp",)),
+    "browser": Plugin("plugins/browser", ("placement:browser",)),
+    "harbor": Plugin("plugins/harbor", ("taskset:harbor", "env:harbor")),
+    "audit": Plugin("plugins/audit", ("command:check", "harness:audit", "provider:audit")),
     "serve": Plugin("plugins/serve", ("command:serve", "executor:pool", "executor:server")),
     "ray": Plugin("plugins/ray", ("executor:ray",), ("serve",)),
+    "train": Plugin(
+        "plugins/train",
+        (
+            *("provider:vllm-tokens", "provider:sglang-tokens", "provider:llamacpp-tokens"),
+            *("exporter:groups", "exporter:tokens", "exporter:sft", "command:prefixes"),
+        ),
+    ),
+    "trl": Plugin("plugins/trl", ("provider:trl",), ("train",)),
+    "judges": Plugin("plugins/judges", ("reward:judge", "reward:rubric", "reward:math")),
+    "envs": Plugin(
+        "plugins/envs", ("env:user-sim", "env:scripted-user", "env:best-of-n", "env:agent-judge"), ("judges",)
+    ),
     "acp": Plugin("plugins-harnesses/acp", ("harness:acp",), ("mcp",)),
     "claude-code": Plugin("plugins-harnesses/claude-code", ("harness:claude-code",), ("acp", "kits")),
     "codex": Plugin("plugins-harnesses/codex", ("harness:codex",), ("acp", "kits")),
@@ -38,7 +54,7 @@ PLUGINS = {
 }
 
 # Optional dependencies, and the plugin whose extra each is. None stands for the core.
-EXTRAS = {"hf": None, "parquet": None, "reasoning-gym": "benchmarks"}
+EXTRAS = {"hf": None, "parquet": None, "reasoning-gym": "benchmarks", "renderers": "train", "trl": "trl"}
 
 
 def provider_of(kind: str, name: str) -> str | None:

@@ -15,19 +15,26 @@ from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from rollcage import Sandbox
 from rollcage.contracts import Placed, Placement, Settings, Site
-from rollcage.errors import UsageError
+from rollcage.errors import ToolServerError, UsageError
 from rollcage_mcp import pipes, variables
 from rollcage_mcp.keeper import Keeper
 
 _INHERITED = ("HOME", "LANG", "PATH", "TMPDIR")
+_LOOPBACK = ("localhost", "127.0.0.1", "0.0.0.0", "::1", "main")
 
 _Header = Annotated[str, Field(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")]
 _Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 _NO_SECRETS = AfterValidator(variables.refuse_literal_secrets)
 
 
-class _External(Placement):
+def inherited() -> dict[str, str]:
+    """All that a server on the host gets of Rollcage's environment."""
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ}
+
+
+class External(Placement):
     class Config(Settings):
         start_timeout: float = Field(default=300, gt=0)
         """Seconds in which the server must list its tools."""
@@ -40,18 +47,18 @@ class _External(Placement):
 
     @asynccontextmanager
     async def open(self, site: Site) -> AsyncIterator[Placed]:
-        keeper = Keeper(self._connect(site))
+        keeper = Keeper(self.connect(site))
         try:
             yield await keeper.get()
         finally:
             await keeper.close()
 
     @abstractmethod
-    def _connect(self, site: Site) -> AbstractAsyncContextManager[Placed]: ...
+    def connect(self, site: Site) -> AbstractAsyncContextManager[Placed]: ...
 
 
-class CommandPlacement(_External):
-    class Config(_External.Config):
+class CommandPlacement(External):
+    class Config(External.Config):
         command: str | list[str]
         """A string is split as a shell would split it, and nothing in it is expanded."""
         env: Annotated[dict[_Variable, str], _NO_SECRETS] = Field(default_factory=dict)
@@ -93,11 +100,10 @@ class CommandPlacement(_External):
         return variables.secrets(self.config.env)
 
     def _env(self) -> dict[str, str]:
-        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        return inherited | variables.expanded(self.config.env)
+        return inherited() | variables.expanded(self.config.env)
 
     @asynccontextmanager
-    async def _connect(self, site: Site) -> AsyncIterator[Placed]:
+    async def connect(self, site: Site) -> AsyncIterator[Placed]:
         from rollcage_mcp import client
 
         config = self.config
@@ -111,12 +117,14 @@ class CommandPlacement(_External):
             yield server
 
 
-class UrlPlacement(_External):
-    class Config(_External.Config):
+class UrlPlacement(External):
+    class Config(External.Config):
         url: str
         headers: Annotated[dict[_Header, str], _NO_SECRETS] = Field(default_factory=dict)
         episode_header: _Header | None = None
         """The name of a header that carries the episode's id."""
+        inside: bool = False
+        """The address is as the agent's sandbox sees it: its own loopback, or one of its Compose services."""
 
         @field_validator("url")
         @classmethod
@@ -129,7 +137,19 @@ class UrlPlacement(_External):
                 raise ValueError("an address is stored and logged, so it takes no secret or ${VAR}. Use headers.")
             return url.strip()
 
+        @model_validator(mode="after")
+        def _fit_for_inside(self) -> Self:
+            if self.inside and (names := variables.named(self.headers)):
+                raise ValueError(f"with inside = true the agent could read {names[0]}.")
+            if self.inside and urlsplit(self.url).scheme != "http":
+                raise ValueError("with inside = true the address must begin with http://.")
+            return self
+
     config: Config
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.needs_sandbox = config.inside
 
     def check(self) -> None:
         for name, value in variables.expanded(self.config.headers).items():
@@ -140,12 +160,46 @@ class UrlPlacement(_External):
         return variables.secrets(self.config.headers)
 
     @asynccontextmanager
-    async def _connect(self, site: Site) -> AsyncIterator[Placed]:
+    async def connect(self, site: Site) -> AsyncIterator[Placed]:
         from rollcage_mcp import client
 
         config = self.config
         headers = variables.expanded(config.headers)
         headers |= {config.episode_header: site.episode} if config.episode_header else {}
         server = client.Server(config.url, self.secrets())
-        async with server.connected(client.over_http(config.url, headers), config.start_timeout):
+        url = config.url
+        if config.inside:
+            assert site.sandbox
+            url = await _published(url, site.sandbox, config.start_timeout)
+            headers = {"Host": urlsplit(config.url).netloc} | headers  # servers check it, against DNS rebinding
+        async with server.connected(client.over_http(url, headers), config.start_timeout):
             yield server
+
+
+async def _published(url: str, sandbox: Sandbox, seconds: float) -> str:
+    """The address on the host's loopback that leads to the server, once that answers."""
+    parts = urlsplit(url)
+    try:
+        if parts.hostname not in _LOOPBACK:
+            sandbox = await sandbox.service(parts.hostname or "")
+        port = await sandbox.publish(parts.port or 80)
+        async with asyncio.timeout(seconds):
+            while not await _answers(port):  # noqa: ASYNC110 - a service says nothing when it begins to listen
+                await asyncio.sleep(0.2)
+    except ValueError as error:
+        raise ToolServerError(f"The server {url} is not in the sandbox: {error}") from None
+    except TimeoutError:
+        raise ToolServerError(f"The server {url} did not answer within {seconds:g} s (start_timeout)") from None
+    return parts._replace(netloc=f"127.0.0.1:{port}").geturl()
+
+
+async def _answers(port: int) -> bool:
+    """A published port takes every connection, so only a reply shows that there is a server behind it."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    try:
+        writer.write(b"OPTIONS / HTTP/1.0\r\n\r\n")
+        return bool(await reader.read(1))
+    except OSError:
+        return False
+    finally:
+        writer.close()
