@@ -11,15 +11,15 @@ from pathlib import Path
 import filelock
 import platformdirs
 
-from rollcage_local_model.chat import Chat
-from rollcage_local_model.source import Folder, Hub, Source
+from rollcage_train.tokens.source import Folder, Hub, Source
+from rollcage_train.tokens.tokenization import Tokenization
 
 # Raise this whenever conversion changes what it writes.
-_FORMAT = 1
+_FORMAT = 2
 
 
 @contextlib.contextmanager
-def prepared(model: str) -> Iterator[Path]:
+def prepared(model: str, chat_template: str | None = None) -> Iterator[Path]:
     """The converted form of a folder (an absolute path) or of a model on the hub. It holds still while in use."""
     source = Folder(Path(model)) if Path(model).is_absolute() else Hub(model)
     digest = hashlib.sha256(os.fsencode(model)).hexdigest()[:12]
@@ -29,7 +29,7 @@ def prepared(model: str) -> Iterator[Path]:
         stamp = f"{_FORMAT} {source.stamp()}"
         if not _holds(folder, stamp):
             print(f"Preparing {model} for its first run.", file=sys.stderr, flush=True)
-            _build(source, folder, stamp)
+            _build(source, folder, stamp, chat_template)
         yield folder
 
 
@@ -46,18 +46,19 @@ def _sealed(folder: Path, stamp: str) -> str:
     return f"{stamp} {sizes}"
 
 
-def _build(source: Source, folder: Path, stamp: str) -> None:
+def _build(source: Source, folder: Path, stamp: str, chat_template: str | None) -> None:
     from rollcage_local_model import llama
 
     config = source.json("config.json")
     llama.check(config)
-    chat = Chat.read(source, config)
+    tokenization = Tokenization.read(source)
+    tokenization.template(chat_template)  # to refuse a model with no usable one before its weights are fetched
     staging = Path(f"{folder}.partial")
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir()
     try:
         llama.convert(source, config, staging)
-        chat.save(staging)
+        (staging / "tokenization.json").write_text(tokenization.model_dump_json(), "utf-8")
         (staging / "stamp").write_text(_sealed(staging, stamp))
         shutil.rmtree(folder, ignore_errors=True)
         staging.rename(folder)

@@ -10,7 +10,8 @@ from typing import Any
 import ctranslate2
 
 from rollcage.errors import describe
-from rollcage_local_model.chat import Chat
+from rollcage_train.tokens.codec import cut
+from rollcage_train.tokens.tokenization import Tokenization
 
 # The engine reads a batch's prompts at once only as far as the shortest goes, and the rest a token at a time.
 MAX_SPREAD = 128
@@ -19,10 +20,6 @@ MAX_BATCH_TOKENS = 8192
 
 _SECONDS_TO_GATHER = 0.05
 _COLDEST = 1e-5  # below this, dividing by the temperature can overflow, and sampling is greedy anyway
-_SEED_NOTE = (
-    "The local model has one random stream for the whole run, set by the first seed. "
-    "Replies repeat only when the same requests arrive in the same order, as with -c 1."
-)
 
 
 @dataclass(eq=False)
@@ -34,8 +31,7 @@ class Job:
     top_p: float = 1.0
     seed: int | None = None
     stop: Sequence[str] = ()
-    may_call: bool = False
-    notes: list[str] = field(default_factory=list)
+    end_ids: Sequence[int] = ()
     completion: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
 
@@ -62,34 +58,18 @@ class Engine:
     def __init__(
         self, folder: Path, send: Callable[[dict[str, Any]], None], precision: str, batch_size: int, threads: int | None
     ) -> None:
-        self._chat = Chat.load(folder)
+        self.tokenization = Tokenization.model_validate_json((folder / "tokenization.json").read_bytes())
+        self._vocabulary = self.tokenization.vocabulary()
         self._generator = ctranslate2.Generator(str(folder), compute_type=precision, intra_threads=threads or 0)
         self._send = send
         self._batch_size = batch_size
         self._jobs: dict[int, Job] = {}
         self._arrived = threading.Event()
 
-    def submit(
-        self,
-        number: int,
-        messages: list[dict[str, Any]],
-        tools: list[dict[str, Any]],
-        temperature: float,
-        top_p: float,
-        max_tokens: int,
-        stop: list[str],
-        seed: int | None,
-    ) -> None:
-        prompt = self._chat.encode(messages, tools)
-        job = Job(number, prompt, min(max_tokens, self._chat.context - len(prompt)), stop=stop)
-        if temperature >= _COLDEST:
-            job.temperature, job.top_p, job.seed = temperature, top_p, seed
-        if job.seed is not None:
-            job.notes.append(_SEED_NOTE)
-        job.may_call = bool(tools) and self._chat.tags_calls
-        if tools and not job.may_call:
-            job.notes.append("This model's tool calls are not written as <tool_call> blocks, so they stay as text.")
-        self._jobs[number] = job
+    def submit(self, job: Job) -> None:
+        if job.temperature < _COLDEST:
+            job.temperature, job.top_p, job.seed = 0.0, 1.0, None
+        self._jobs[job.id] = job
         self._arrived.set()
 
     def cancel(self, number: int) -> None:
@@ -116,7 +96,7 @@ class Engine:
                 [[str(token) for token in job.prompt] for job in batch],
                 include_prompt_in_result=False,
                 max_length=max(job.max_tokens for job in batch),
-                end_token=self._chat.end_ids,
+                end_token=first.end_ids,
                 sampling_topk=0 if first.temperature else 1,
                 sampling_topp=first.top_p,
                 sampling_temperature=first.temperature or 1.0,
@@ -133,21 +113,11 @@ class Engine:
             return True
         job.completion.append(token)
         job.logprobs.append(logprob)
-        ended = token in self._chat.end_ids
-        full = len(job.completion) >= job.max_tokens
-        if not (ended or full or job.stop):
-            return False
-        text = self._chat.decode(job.completion[:-1] if ended else job.completion)
-        cut = min((text.index(stop) for stop in job.stop if stop in text), default=None)
-        stopped = ended or cut is not None
-        if not (stopped or full):
-            return False
-        tokens = {"prompt_ids": job.prompt, "completion_ids": job.completion, "logprobs": job.logprobs}
-        finish = "stop" if stopped else "length"
-        self._finish(
-            job, {"text": text[:cut], "finish": finish, "tokens": tokens, "may_call": job.may_call, "notes": job.notes}
-        )
-        return True
+        text = self._vocabulary.decode(job.completion) if job.stop else ""
+        over = token in job.end_ids or len(job.completion) >= job.max_tokens or cut(text, job.stop) != text
+        if over:
+            self._finish(job, {"ids": job.completion, "logprobs": job.logprobs})
+        return over
 
     def _finish(self, job: Job, result: dict[str, Any]) -> None:
         if self._jobs.pop(job.id, None):

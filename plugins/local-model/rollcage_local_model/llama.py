@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from rollcage.errors import UsageError
-from rollcage_local_model.source import Source
+from rollcage_train.tokens.source import Source
 
 _SIZES = ("num_hidden_layers", "num_attention_heads", "hidden_size", "intermediate_size", "vocab_size")
 

@@ -15,32 +15,37 @@ from typing import Literal
 
 from pydantic import Field
 
-from rollcage.contracts import ModelSettings, Provider
 from rollcage.errors import ProviderError, UsageError
-from rollcage.records import Json, Reply, Request, dumps, loads
-from rollcage_local_model import wire
+from rollcage.records import Json, Request, dumps, loads
+from rollcage_train.tokens.provider import Sample, TokenProvider, TokenSettings
+from rollcage_train.tokens.tokenization import Tokenization
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_MAX_TOKENS = 256
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_MAX_LINE = 2**26
+_MAX_LINE = 2**28
 _SECONDS_TO_EXIT = 2
+_SEED_NOTE = (
+    "The local model has one random stream for the whole run, set by the first seed. "
+    "Replies repeat only when the same requests arrive in the same order, as with -c 1."
+)
 
 
-class LocalSettings(ModelSettings):
+class LocalSettings(TokenSettings):
     precision: Literal["float32", "int8"] = "float32"
     """`int8` is faster, and changes some replies."""
     batch_size: int = Field(default=32, ge=1, le=1024)
     threads: int | None = Field(default=None, ge=1, le=1024)
 
 
-class Local(Provider):
+class Local(TokenProvider):
     Config = LocalSettings
     config: LocalSettings
 
     def __init__(self, config: LocalSettings) -> None:
         super().__init__(config)
-        self._model = config.model or DEFAULT_MODEL
+        self.model = config.model or DEFAULT_MODEL
         self._worker: asyncio.subprocess.Process | None = None
         self._listener: asyncio.Task[None] | None = None
         self._waiting: dict[int, asyncio.Future[Json]] = {}
@@ -50,10 +55,12 @@ class Local(Provider):
         return True
 
     def check(self) -> None:
+        super().check()
         self._source()
 
     async def start(self) -> None:
         settings = self.config.model_dump(include={"precision", "batch_size", "threads"})
+        settings["chat_template"] = self.own_template()
         self._worker = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "rollcage_local_model.worker", self._source(), dumps(settings)),
             stdin=asyncio.subprocess.PIPE,
@@ -63,15 +70,19 @@ class Local(Provider):
             limit=_MAX_LINE,
         )
         greeting = await self._receive()
-        if "error" in greeting:
-            raise UsageError(f"Cannot run {self._model}: {greeting['error']}")
+        try:
+            if "error" in greeting:
+                raise UsageError(greeting["error"])
+            self.codec = await asyncio.to_thread(self.codec_for, Tokenization(**greeting["tokenization"]), self.model)
+        except UsageError as error:
+            raise UsageError(f"Cannot run {self.model}: {error}") from None
         self._listener = asyncio.create_task(self._listen())
 
-    async def complete(self, request: Request) -> Reply:
+    async def sample(self, prompt: list[int], request: Request) -> Sample:
         if not self._listener or self._listener.done():
-            raise ProviderError(f"{self._model} is not running.", "unreachable")
+            raise ProviderError(f"{self.model} is not running.", "unreachable")
         number = next(self._ids)
-        self._send({"id": number, "job": wire.job(request)})
+        self._send({"id": number, **self._job(prompt, request)})
         future = self._waiting[number] = asyncio.get_running_loop().create_future()
         try:
             result = await future
@@ -81,9 +92,8 @@ class Local(Provider):
         finally:
             del self._waiting[number]
         if "error" in result:
-            raise ProviderError(f"{self._model}: {result['error']}", result["fault"])
-        request.notes.extend(result["notes"])
-        return wire.reply(result, self._model)
+            raise ProviderError(f"{self.model}: {result['error']}", result["fault"])
+        return Sample(result["ids"], result["logprobs"], tempered=False)
 
     async def close(self) -> None:
         if not (worker := self._worker):
@@ -100,16 +110,33 @@ class Local(Provider):
         if self._listener:
             await self._listener
 
+    def _job(self, prompt: list[int], request: Request) -> Json:
+        if len(prompt) < 2:  # with fewer, the engine reports the longer prompts in the batch as if it had sampled them
+            raise ProviderError("its chat template left fewer than two tokens of this conversation.", "request")
+        sampling, notes = request.sampling, request.notes
+        notes.extend(f"The local model has no sampling setting {name}, so it was ignored." for name in sampling.extra)
+        if sampling.temperature and sampling.seed is not None:
+            notes.append(_SEED_NOTE)
+        return {
+            "prompt": prompt,
+            "max_tokens": self.room(prompt, sampling.max_tokens or DEFAULT_MAX_TOKENS),
+            "temperature": sampling.temperature or 0.0,
+            "top_p": sampling.top_p or 1.0,
+            "seed": sampling.seed,
+            "stop": sampling.stop or [],
+            "end_ids": self.codec.end_ids,
+        }
+
     def _source(self) -> str:
         """A folder's absolute path, or a name on the hub."""
-        folder = Path(os.path.expanduser(self._model))  # noqa: PTH111 (pathlib's raises for an unknown user)
+        folder = Path(os.path.expanduser(self.model))  # noqa: PTH111 (pathlib's raises for an unknown user)
         if self.config.model and folder.is_dir():
             return str(folder.resolve())
-        if not _HUB_NAME.fullmatch(self._model):
+        if not _HUB_NAME.fullmatch(self.model):
             raise UsageError(
-                f"{self._model} is neither a folder nor a Hugging Face model. Write local/ORG/NAME or local/./FOLDER."
+                f"{self.model} is neither a folder nor a Hugging Face model. Write local/ORG/NAME or local/./FOLDER."
             )
-        return self._model
+        return self.model
 
     def _send(self, message: Json) -> None:
         assert self._worker

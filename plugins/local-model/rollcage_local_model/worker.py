@@ -7,7 +7,7 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
-from rollcage.errors import ProviderError, describe
+from rollcage.errors import describe
 
 if TYPE_CHECKING:
     from rollcage_local_model.engine import Engine
@@ -29,13 +29,13 @@ class Worker:
             from rollcage_local_model.cache import prepared
             from rollcage_local_model.engine import Engine
 
-            with prepared(source) as folder:
+            with prepared(source, settings.pop("chat_template")) as folder:
                 self.engine = Engine(folder, self._send, **settings)
         except Exception as error:
             self._send({"error": describe(error)})
             return
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        self._send({"ready": True})
+        self._send({"tokenization": self.engine.tokenization.model_dump()})
         self.engine.serve()
 
     def _listen(self) -> None:
@@ -49,15 +49,12 @@ class Worker:
             os._exit(1)
 
     def _handle(self, message: dict[str, Any]) -> None:
+        from rollcage_local_model.engine import Job
+
         if "cancel" in message:
             self.engine.cancel(message["id"])
-            return
-        try:
-            self.engine.submit(message["id"], **message["job"])
-        except ProviderError as error:
-            self._send({"id": message["id"], "error": str(error), "fault": error.fault})
-        except Exception as error:
-            self._send({"id": message["id"], "error": describe(error), "fault": "request"})
+        else:
+            self.engine.submit(Job(**message))
 
     def _send(self, message: dict[str, Any]) -> None:
         with self._sending:
@@ -68,4 +65,6 @@ class Worker:
 
 
 if __name__ == "__main__":
+    # CTranslate2 imports these for its converters wherever they are installed, which takes seconds.
+    sys.modules.update(dict.fromkeys(["torch", "transformers"]))  # type: ignore[arg-type]
     Worker().run(sys.argv[1], json.loads(sys.argv[2]))

@@ -1,20 +1,65 @@
 import contextlib
 import json
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from rollcage_local_model.provider import Local, LocalSettings
+from rollcage_local_model.provider import DEFAULT_MODEL, Local, LocalSettings
 
 TEMPLATE = "{% for m in messages %}<s>{{ m.role[0] }}:{{ m.content }}{{ eos_token }}{% endfor %}<s>a:"
 VOCABULARY = ["<s>", "</s>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
 
 
-class Llama:
-    """A tiny random Llama in a folder, and a forward pass that shares no code with the plugin."""
+class Reference:
+    """A forward pass that shares no code with the plugin."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.config = json.loads((folder / "config.json").read_text())
+        self.weights = load_file(folder / "model.safetensors")
+
+    def logprobs(self, tokens):
+        """The distribution from which each completion id was drawn."""
+        config, ids = self.config, tokens.prompt_ids + tokens.completion_ids[:-1]
+        w = {name.removeprefix("model.").removesuffix(".weight"): v.astype(float) for name, v in self.weights.items()}
+        heads, kv_heads, n = config["num_attention_heads"], config["num_key_value_heads"], len(ids)
+
+        def norm(x, name):
+            return x / np.sqrt((x**2).mean(-1, keepdims=True) + config["rms_norm_eps"]) * w[name]
+
+        def rotate(x):
+            half = x.shape[-1] // 2
+            theta = config.get("rope_parameters", config)["rope_theta"]
+            turns = np.exp(1j * np.arange(n)[:, None, None] * theta ** (-np.arange(half) / half))
+            z = (x[..., :half] + 1j * x[..., half:]) * turns
+            return np.concatenate([z.real, z.imag], -1)
+
+        def log_softmax(x):
+            return x - np.logaddexp.reduce(x, -1, keepdims=True)
+
+        x = w["embed_tokens"][ids]
+        for at in (f"layers.{index}." for index in range(config["num_hidden_layers"])):
+            h = norm(x, at + "input_layernorm")
+            q = (h @ w[at + "self_attn.q_proj"].T).reshape(n, heads, -1)
+            k, v = (
+                (h @ w[f"{at}self_attn.{part}_proj"].T).reshape(n, kv_heads, -1).repeat(heads // kv_heads, 1)
+                for part in "kv"
+            )
+            scores = np.einsum("ihd,jhd->hij", rotate(q), rotate(k)) / np.sqrt(q.shape[-1])
+            attention = np.exp(log_softmax(np.where(np.tri(n), scores, -np.inf)))
+            x = x + np.einsum("hij,jhd->ihd", attention, v).reshape(n, -1) @ w[at + "self_attn.o_proj"].T
+            h = norm(x, at + "post_attention_layernorm")
+            gate = h @ w[at + "mlp.gate_proj"].T
+            x = x + (gate / (1 + np.exp(-gate)) * (h @ w[at + "mlp.up_proj"].T)) @ w[at + "mlp.down_proj"].T
+        return log_softmax(norm(x, "norm") @ w.get("lm_head", w["embed_tokens"]).T)[len(tokens.prompt_ids) - 1 :]
+
+
+class Llama(Reference):
+    """A tiny random Llama in a folder."""
 
     def __init__(self, folder, *, template=TEMPLATE, shards=1, dtype=ml_dtypes.bfloat16, seed=0, **config):
         self.folder = folder
@@ -51,41 +96,6 @@ class Llama:
 
     def text(self, ids):
         return self.tokenizer.decode(ids, skip_special_tokens=False)
-
-    def logprobs(self, tokens):
-        """The distribution from which each completion id was drawn."""
-        config, ids = self.config, tokens.prompt_ids + tokens.completion_ids[:-1]
-        w = {name.removeprefix("model.").removesuffix(".weight"): v.astype(float) for name, v in self.weights.items()}
-        heads, kv_heads, n = config["num_attention_heads"], config["num_key_value_heads"], len(ids)
-
-        def norm(x, name):
-            return x / np.sqrt((x**2).mean(-1, keepdims=True) + config["rms_norm_eps"]) * w[name]
-
-        def rotate(x):
-            half = x.shape[-1] // 2
-            theta = config.get("rope_parameters", config)["rope_theta"]
-            turns = np.exp(1j * np.arange(n)[:, None, None] * theta ** (-np.arange(half) / half))
-            z = (x[..., :half] + 1j * x[..., half:]) * turns
-            return np.concatenate([z.real, z.imag], -1)
-
-        def log_softmax(x):
-            return x - np.logaddexp.reduce(x, -1, keepdims=True)
-
-        x = w["embed_tokens"][ids]
-        for at in (f"layers.{index}." for index in range(config["num_hidden_layers"])):
-            h = norm(x, at + "input_layernorm")
-            q = (h @ w[at + "self_attn.q_proj"].T).reshape(n, heads, -1)
-            k, v = (
-                (h @ w[f"{at}self_attn.{part}_proj"].T).reshape(n, kv_heads, -1).repeat(heads // kv_heads, 1)
-                for part in "kv"
-            )
-            scores = np.einsum("ihd,jhd->hij", rotate(q), rotate(k)) / np.sqrt(q.shape[-1])
-            attention = np.exp(log_softmax(np.where(np.tri(n), scores, -np.inf)))
-            x = x + np.einsum("hij,jhd->ihd", attention, v).reshape(n, -1) @ w[at + "self_attn.o_proj"].T
-            h = norm(x, at + "post_attention_layernorm")
-            gate = h @ w[at + "mlp.gate_proj"].T
-            x = x + (gate / (1 + np.exp(-gate)) * (h @ w[at + "mlp.up_proj"].T)) @ w[at + "mlp.down_proj"].T
-        return log_softmax(norm(x, "norm") @ w.get("lm_head", w["embed_tokens"]).T)[len(tokens.prompt_ids) - 1 :]
 
     def _random(self, rng):
         config = self.config
@@ -126,6 +136,18 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def llama(tmp_path):
     return lambda **options: Llama(tmp_path / "llama", **options)
+
+
+@pytest.fixture(scope="module")
+def smollm_reference(lacking):
+    from huggingface_hub import hf_hub_download
+
+    names = "config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"
+    try:
+        paths = [hf_hub_download(DEFAULT_MODEL, name) for name in names]
+    except Exception as error:
+        lacking(f"{DEFAULT_MODEL} could not be downloaded: {error}")
+    return Reference(Path(paths[0]).parent)
 
 
 @pytest.fixture

@@ -102,6 +102,12 @@ async def test_the_context_window_bounds_prompt_and_reply(llama, running):
     assert (reply.usage.input_tokens, reply.usage.output_tokens, reply.finish) == (19, 1, "length")
 
 
+async def test_a_prompt_of_one_token_is_refused(llama, running):
+    async with running(llama(template="x").folder) as provider:
+        with pytest.raises(ProviderError, match="fewer than two"):
+            await provider.complete(ask("hi"))
+
+
 async def test_cancelling_closing_and_dying_all_end_a_reply(llama, running):
     folder = llama(max_position_embeddings=ENDLESS).folder
 

@@ -69,7 +69,7 @@ class Hub(Source):
                 raise UsageError(f"Hugging Face has no such model, or none with a {name}.") from error
             raise UsageError(
                 f"its {name} could not be downloaded from Hugging Face ({describe(cause).splitlines()[0]}). "
-                "Check the name and the network, or use a copy: -m local/./FOLDER"
+                "Check the name and the network, or name a folder that holds a copy."
             ) from error
 
     def stamp(self) -> str:

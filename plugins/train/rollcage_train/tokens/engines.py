@@ -1,0 +1,117 @@
+"""The token routes of vLLM, SGLang and llama.cpp.
+
+Each request turns off the samplers that a model's files or a server's defaults turn on, since a trainer's loss knows
+nothing of them. `sampling.extra` can bring them back.
+"""
+
+from rollcage.errors import ProviderError
+from rollcage.records import Json, Request, Sampling
+from rollcage_train.tokens.provider import Sample
+from rollcage_train.tokens.server import TokenServer
+
+
+class Vllm(TokenServer):
+    capabilities = TokenServer.capabilities | {"any_model"}  # a LoRA adapter is served under a name of its own
+    port = 8000
+    route = "/v1/completions"
+
+    def write(self, prompt: list[int], request: Request) -> Json:
+        return {
+            "model": request.model or self.model,
+            "prompt": prompt,
+            "max_tokens": self.room(prompt, request.sampling.max_tokens),
+            "stop_token_ids": self.codec.end_ids,
+            "logprobs": 1,
+            "return_token_ids": True,
+            **_samplers(request.sampling, "seed", top_k=-1, repetition_penalty=1.0),
+        }
+
+    def read(self, body: Json) -> Sample:
+        choice, usage = body["choices"][0], body["usage"]
+        if choice["finish_reason"] not in ("stop", "length"):
+            raise ProviderError(f"vLLM ended the reply with {choice['finish_reason']!r}")
+        return Sample(
+            ids=_ids(choice["token_ids"]),
+            logprobs=(choice.get("logprobs") or {}).get("token_logprobs", []),
+            tempered=False,
+            stopped=choice["finish_reason"] == "stop",
+            read=usage["prompt_tokens"],
+            written=usage["completion_tokens"],
+            cached=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
+        )
+
+
+class SgLang(TokenServer):
+    port = 30000
+    route = "/generate"
+
+    def context_in(self, about: Json) -> int | None:
+        context = super().context_in(about)
+        return context and context - 1  # some releases refuse a request that would fill the last place
+
+    def write(self, prompt: list[int], request: Request) -> Json:
+        return {
+            "input_ids": prompt,
+            "return_logprob": True,
+            "sampling_params": {
+                "max_new_tokens": self.room(prompt, request.sampling.max_tokens),
+                "stop_token_ids": self.codec.end_ids,
+                **_samplers(request.sampling, "sampling_seed", top_k=-1, repetition_penalty=1.0),
+            },
+        }
+
+    def read(self, body: Json) -> Sample:
+        meta = body["meta_info"]
+        if (reason := meta["finish_reason"])["type"] not in ("stop", "length"):
+            raise ProviderError(f"SGLang ended the reply with {reason['type']!r}: {reason.get('message')}")
+        return Sample(
+            ids=_ids([entry[1] for entry in meta["output_token_logprobs"]]),
+            logprobs=[entry[0] for entry in meta["output_token_logprobs"]],
+            tempered=True,
+            stopped=reason["type"] == "stop",
+            read=meta["prompt_tokens"],
+            written=meta["completion_tokens"],
+            cached=meta.get("cached_tokens") or 0,
+        )
+
+
+class LlamaCpp(TokenServer):
+    port = 8080
+    route = "/completion"
+    about = "/props"
+
+    def context_in(self, about: Json) -> int | None:
+        return int(about["default_generation_settings"]["n_ctx"])
+
+    def write(self, prompt: list[int], request: Request) -> Json:
+        return {
+            "prompt": prompt,
+            "n_predict": self.room(prompt, request.sampling.max_tokens),
+            "return_tokens": True,
+            "n_probs": 1,
+            **_samplers(request.sampling, "seed", top_k=0, repeat_penalty=1.0),
+        }
+
+    def read(self, body: Json) -> Sample:
+        return Sample(
+            ids=_ids(body["tokens"]),
+            logprobs=[entry["logprob"] for entry in body.get("completion_probabilities", ())],
+            tempered=False,
+            stopped=body["stop_type"] in ("eos", "word"),
+            read=body["tokens_evaluated"],
+            written=body["tokens_predicted"],
+            cached=max(0, body.get("timings", {}).get("cache_n", 0)),
+        )
+
+
+def _samplers(sampling: Sampling, seed_key: str, **off: float) -> Json:
+    chosen = {"temperature": sampling.temperature, "top_p": sampling.top_p, seed_key: sampling.seed}
+    given = {key: value for key, value in chosen.items() if value is not None}
+    stop = [word for word in sampling.stop or () if word]
+    return {"temperature": 1.0, "top_p": 1.0, "min_p": 0.0, "stop": stop, **off, **given, **sampling.extra}
+
+
+def _ids(values: object) -> list[int]:
+    if not (isinstance(values, list) and all(type(value) is int and 0 <= value < 2**32 for value in values)):
+        raise ValueError(f"it gave {values!r:.80}")
+    return values

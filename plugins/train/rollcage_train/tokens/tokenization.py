@@ -1,0 +1,66 @@
+"""All that a codec needs to know about a model, as plain data."""
+
+from typing import TYPE_CHECKING, Self
+
+from pydantic import BaseModel
+
+from rollcage.errors import UsageError
+from rollcage.records import dumps
+from rollcage_train.tokens.source import Source
+
+if TYPE_CHECKING:
+    from rollcage_train.tokens.template import Template
+    from rollcage_train.tokens.vocabulary import Vocabulary
+
+
+class Tokenization(BaseModel):
+    tokenizer: str
+    """The text of a `tokenizer.json`."""
+    chat_template: str | None
+    variables: dict[str, str]
+    """What a template may name, such as `eos_token`."""
+    end_ids: list[int]
+    """Besides that of `eos_token`."""
+    context: int
+
+    @classmethod
+    def read(cls, source: Source) -> Self:
+        """From a Hugging Face model's files."""
+        settings = source.json("tokenizer_config.json")
+        file = source.find("chat_template.jinja")
+        template = file.read_text("utf-8-sig") if file else settings.get("chat_template")
+        if isinstance(template, list):
+            template = next((entry["template"] for entry in template if entry["name"] == "default"), None)
+        config, generation = (
+            source.json(name) if source.find(name) else {} for name in ("config.json", "generation_config.json")
+        )
+        config |= config.get("text_config") or {}
+        ends = [file.get("eos_token_id") for file in (config, generation)]
+        return cls(
+            tokenizer=dumps(source.json("tokenizer.json")).decode(),
+            chat_template=template,
+            variables={
+                name: value["content"] if isinstance(value, dict) else value
+                for name, value in settings.items()
+                if name.endswith("_token") and isinstance(value, str | dict)
+            },
+            end_ids=[n for end in ends if end is not None for n in (end if isinstance(end, list) else [end])],
+            context=config.get("max_position_embeddings") or int(settings.get("model_max_length") or 2048),
+        )
+
+    def vocabulary(self) -> "Vocabulary":
+        from rollcage_train.tokens.vocabulary import Vocabulary
+
+        return Vocabulary(self.tokenizer)
+
+    def template(self, instead: str | None = None) -> "Template":
+        """`instead` is the text of a template to use in place of the model's."""
+        from rollcage_train.tokens.template import Template
+
+        if not (source := instead or self.chat_template):
+            raise UsageError("it has no chat template. Choose an instruction-tuned model, or set model.chat_template.")
+        vocabulary = self.vocabulary()
+        ends = [*self.end_ids, vocabulary.id_of(self.variables.get("eos_token", ""))]
+        if not (end_ids := sorted({end for end in ends if end is not None})):
+            raise UsageError("it names no token that ends a turn.")
+        return Template(vocabulary, end_ids, self.context, source, self.variables)

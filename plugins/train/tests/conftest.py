@@ -1,0 +1,171 @@
+import asyncio
+import itertools
+import json
+import threading
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+import rollcage as rc
+from rollcage.records import Episode, Failure
+
+# ChatML with tools. Like Qwen3's, it drops the reasoning of all but the last message.
+TEMPLATE = (
+    "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    "{% if m.reasoning_content and loop.last %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
+    "{% for call in m.tool_calls %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}<|im_end|>\n"
+    "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+class Model:
+    """A tokenizer in a folder. It has a token for `on`, so that a text can be spelt in more than one way."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        vocabulary = {token: n for n, token in enumerate([*sorted(pre_tokenizers.ByteLevel.alphabet()), "on"])}
+        self.tokenizer = Tokenizer(models.BPE(vocabulary, [("o", "n")]))
+        self.tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        self.tokenizer.decoder = decoders.ByteLevel()
+        self.tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>", "<|endoftext|>"])
+        self.tokenizer.add_tokens([f"<{s}{tag}>" for tag in ("tool_call", "tool_response", "think") for s in ("", "/")])
+        self.end = self.tokenizer.token_to_id("<|im_end|>")
+        folder.mkdir()
+        self.tokenizer.save(str(folder / "tokenizer.json"))
+        self.use(TEMPLATE)
+
+    def use(self, template):
+        settings = {"chat_template": template, "eos_token": "<|im_end|>"}
+        (self.folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
+    def text(self, ids):
+        return self.tokenizer.decode(ids, skip_special_tokens=False)
+
+    def spell(self, text):
+        """As a model may, and as the tokenizer never would."""
+        o, n, on = map(self.tokenizer.token_to_id, ("o", "n", "on"))
+        return [part for token in self.tokenizer.encode(text).ids for part in ((o, n) if token == on else (token,))]
+
+
+class TokenServer:
+    """Stands in for vLLM, SGLang and llama.cpp. `script` is a list of replies, or a function of the prompt's text."""
+
+    def __init__(self, model):
+        self.model, self.script, self.calls = model, ["Done."], []
+        self.loading, self.context = 0, 200_000
+        self.tamper = lambda reply: None
+
+    def settings(self, provider="vllm-tokens"):
+        return {"name": "m", "provider": provider, "base_url": self.url, "tokenizer": str(self.model.folder)}
+
+    async def handle(self, request):
+        if request.method == "GET":
+            self.loading -= 1
+            about = {"data": [{"max_model_len": self.context}], "default_generation_settings": {"n_ctx": self.context}}
+            return web.json_response(about) if self.loading < 0 else web.Response(status=503, text="Loading model")
+        body = await request.json()
+        prompt = body.get("input_ids") or body["prompt"]
+        text = self.model.text(prompt)
+        said = self.script(text) if callable(self.script) else self.script[text.count("<|im_start|>assistant") - 1]
+        if isinstance(said, web.Response):
+            return said
+        most = body.get("max_tokens") or body.get("n_predict") or body["sampling_params"]["max_new_tokens"]
+        ids = [*self.model.spell(said), self.model.end][:most]
+        logprobs = [-(len(prompt) + place) / 1024 for place in range(len(ids))]
+        self.calls.append(SimpleNamespace(prompt=prompt, ids=ids, logprobs=logprobs, body=body, head=request.headers))
+        reply = SimpleNamespace(ids=[*ids], logprobs=[*logprobs], read=len(prompt), written=len(ids))
+        reply.finish = "stop" if ids[-1] == self.model.end else "length"
+        self.tamper(reply)
+        return web.json_response(self._bodies(reply)[request.path])
+
+    def _bodies(self, reply):
+        usage = {"prompt_tokens": reply.read, "completion_tokens": reply.written}
+        choice = {"token_ids": reply.ids, "logprobs": {"token_logprobs": reply.logprobs}, "finish_reason": reply.finish}
+        entries = [[logprob, token, None] for logprob, token in zip(reply.logprobs, reply.ids or (), strict=False)]
+        return {
+            "/v1/completions": {"choices": [choice], "usage": usage},
+            "/generate": {
+                "meta_info": {"output_token_logprobs": entries, "finish_reason": {"type": reply.finish}, **usage}
+            },
+            "/completion": {
+                "tokens": reply.ids,
+                "completion_probabilities": [{"logprob": logprob} for logprob in reply.logprobs],
+                "stop_type": "eos" if reply.finish == "stop" else "limit",
+                "tokens_evaluated": reply.read,
+                "tokens_predicted": reply.written,
+            },
+        }
+
+
+@pytest.fixture
+def model(tmp_path):
+    return Model(tmp_path / "model")
+
+
+@pytest.fixture
+def server(model):
+    server, loop, app = TokenServer(model), asyncio.new_event_loop(), web.Application(client_max_size=1 << 26)
+    app.router.add_route("*", "/{route:.*}", server.handle)
+    runner = web.AppRunner(app)
+    (thread := threading.Thread(target=loop.run_forever)).start()
+
+    def run(work):
+        return asyncio.run_coroutine_threadsafe(work, loop).result()
+
+    run(runner.setup())
+    run(web.TCPSite(runner, "127.0.0.1", 0).start())
+    server.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+    yield server
+    run(runner.cleanup())
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join()
+    loop.close()
+
+
+@rc.tool
+def add(a: int, b: int) -> int:
+    """Add two integers."""
+    return a + b
+
+
+class Sum(rc.Task):
+    def tools(self):
+        return [add]
+
+    @rc.reward
+    def done(self, trace: rc.Trace) -> bool:
+        return trace.last_reply == "Done."
+
+
+@pytest.fixture
+def play(server, tmp_path):
+    """Runs a task that has the tool `add` against the token server. The run comes back with its one `episode`."""
+    numbers = itertools.count()
+
+    def play(script, settings=None, provider="vllm-tokens"):
+        server.script = script
+        settings = {f"model.{key}": value for key, value in server.settings(provider).items()} | (settings or {})
+        run = rc.evaluate([Sum(prompt="Go on.")], set=settings, output=tmp_path / f"tokens-{next(numbers)}")
+        [run.episode] = run
+        return run
+
+    return play
+
+
+@pytest.fixture(scope="session")
+def episode():
+    """Makes one with no traces. In place of a reward, it takes `cancelled` or an error's kind and phase."""
+    numbers = itertools.count()
+
+    def episode(key, outcome, version=0):
+        fields = {"id": f"e{next(numbers)}", "task_key": key, "task": {}, "rollout": 0, "policy_version": version}
+        if isinstance(outcome, tuple):
+            return Episode(**fields, status="error", error=Failure(kind=outcome[0], phase=outcome[1], message="broke"))
+        if outcome == "cancelled":
+            return Episode(**fields, status="cancelled")
+        return Episode(**fields, status="scored", reward=outcome)
+
+    return episode
