@@ -1,0 +1,57 @@
+"""Sampling a batch from a `transformers` model.
+
+`generate` would apply the model's own top-k and penalties, which the loss knows nothing of, and keep every step's
+logits until the end.
+"""
+
+import contextlib
+from concurrent.futures import InvalidStateError
+from typing import Any
+
+import torch
+from transformers import TopPLogitsWarper
+
+from rollcage.records import Sampling
+from rollcage_train.tokens.provider import Sample
+from rollcage_trl.policy import Order
+
+
+def decode(model: Any, orders: list[Order]) -> None:
+    """Each order gets its result as soon as it ends."""
+    was_training = model.training
+    try:
+        with torch.no_grad():
+            _decode(model.eval(), orders)
+    finally:
+        model.train(was_training)
+
+
+def _decode(model: Any, orders: list[Order]) -> None:
+    width = max(len(order.prompt) for order in orders)
+    ids = torch.tensor([[0] * (width - len(order.prompt)) + order.prompt for order in orders], device=model.device)
+    mask = torch.tensor([[0] * (width - len(o.prompt)) + [1] * len(o.prompt) for o in orders], device=model.device)
+    samples, cache = [Sample([], [], tempered=True) for _ in orders], None
+    while not all(order.result.done() for order in orders):
+        positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+        output = model(ids, attention_mask=mask, position_ids=positions, cache=cache, use_cache=True, logits_to_keep=1)
+        ids, cache = torch.zeros_like(ids[:, :1]), output.past_key_values
+        mask = torch.cat([mask, torch.ones_like(ids)], 1)
+        for index, (order, sample) in enumerate(zip(orders, samples, strict=True)):
+            if order.result.done():
+                continue
+            token, logprob = _draw(output.logits[index, -1].float(), order.sampling)
+            ids[index] = token
+            sample.ids.append(token)
+            sample.logprobs.append(logprob)
+            if len(sample.ids) >= order.max_tokens or order.codec.ended(sample.ids, order.sampling.stop or ()):
+                with contextlib.suppress(InvalidStateError):  # cancelled just now
+                    order.result.set_result(sample)
+
+
+def _draw(logits: Any, sampling: Sampling) -> tuple[int, float]:
+    """The logprob is after temperature and before `top_p`, as TRL's loss computes it."""
+    logprobs = scores = torch.log_softmax(logits / (sampling.temperature or 1), -1)
+    if sampling.top_p and sampling.top_p < 1:
+        scores = TopPLogitsWarper(sampling.top_p)(None, logprobs[None])[0]
+    token = int(scores.argmax() if sampling.temperature == 0 else torch.multinomial(scores.exp(), 1))
+    return token, float(logprobs[token])

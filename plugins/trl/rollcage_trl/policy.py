@@ -1,0 +1,71 @@
+"""The `trl` provider: the weights under training, behind the gateway."""
+
+import asyncio
+import queue
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from rollcage.errors import UsageError
+from rollcage.records import Request, Sampling
+from rollcage_train.tokens.codec import Codec
+from rollcage_train.tokens.provider import Sample, TokenProvider
+from rollcage_train.tokens.tokenization import Tokenization
+
+
+@dataclass(eq=False)
+class Order:
+    """One reply to be sampled."""
+
+    prompt: list[int]
+    max_tokens: int
+    sampling: Sampling
+    codec: Codec
+    result: Future[Sample] = field(default_factory=Future)
+
+
+@dataclass
+class Desk:
+    """Where rollouts leave orders for the trainer's own thread, which holds the device and its settings."""
+
+    trainer: Any
+    orders: queue.SimpleQueue[Order] = field(default_factory=queue.SimpleQueue)
+
+
+DESKS: dict[str, Desk] = {}
+"""By the name after `trl/`, since a config can only hold a name."""
+
+
+class Policy(TokenProvider):
+    def knows_price(self) -> bool:
+        return True
+
+    def check(self) -> None:
+        super().check()
+        if self.config.model not in DESKS:
+            raise UsageError("The trl provider serves only rollcage_trl.Rollouts, which chooses it by itself.")
+
+    async def start(self) -> None:
+        self._desk = DESKS[self.config.model]
+        tokenizer, model = self._desk.trainer.processing_class, self._desk.trainer.model
+        ends = model.generation_config.eos_token_id
+        tokenization = Tokenization(
+            tokenizer=tokenizer.backend_tokenizer.to_str(),
+            chat_template=tokenizer.chat_template and tokenizer.get_chat_template(),
+            variables={name: token for name, token in tokenizer.special_tokens_map.items() if isinstance(token, str)},
+            end_ids=[ends] if isinstance(ends, int) else ends or [],
+            context=getattr(model.config.get_text_config(), "max_position_embeddings", tokenizer.model_max_length),
+        )
+        self.model = tokenizer.name_or_path
+        try:
+            self.codec = self.codec_for(tokenization, self.model)
+        except UsageError as error:
+            raise UsageError(f"Cannot train {self.model}: {error}") from None
+
+    async def sample(self, prompt: list[int], request: Request) -> Sample:
+        sampling = request.sampling
+        ignored = [*sampling.extra, *(["seed"] if sampling.seed is not None else [])]
+        request.notes.extend(f"The trl provider has no sampling setting {name}, so it was ignored." for name in ignored)
+        order = Order(prompt, self.room(prompt, sampling.max_tokens), sampling, self.codec)
+        self._desk.orders.put(order)
+        return await asyncio.wrap_future(order.result)

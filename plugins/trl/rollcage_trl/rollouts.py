@@ -1,0 +1,184 @@
+"""A `rollout_func` for TRL's `GRPOTrainer`."""
+
+import asyncio
+import contextlib
+import logging
+import queue
+import threading
+import uuid
+from collections import Counter
+from collections.abc import Coroutine, Mapping, Sequence
+from concurrent.futures import Future
+from itertools import islice
+from typing import Any, Self, TypeVar
+
+from rollcage.errors import RollcageError, UsageError
+from rollcage.hosting import job_for, tasks_of
+from rollcage.records import Episode, Job, Json, Sampling
+from rollcage_train.groups import agent_may_have_caused, reward_of
+from rollcage_train.playing import InProcess
+from rollcage_train.rows import flaw_of, rows_of
+from rollcage_trl.policy import DESKS, Desk, Order
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+MAX_TASKS = 1_000_000
+_SECONDS_TO_GATHER = 0.25  # how long a batch waits for a rollout that is busy with its tools
+
+
+class Rollouts:
+    """Use it with `with`, as the trainer's `rollout_func`. `config` holds the tables of a config file.
+
+    Unless `[model]` has a name, the model is the one under training.
+    """
+
+    def __init__(self, config: Mapping[str, Any], *, error_floor: float | None = None, batch_size: int = 64) -> None:
+        """`batch_size` is the most replies that are sampled together."""
+        if batch_size < 1:
+            raise UsageError(f"batch_size must be at least 1, not {batch_size}.")
+        self.counts: Counter[str] = Counter()
+        """Of training `episodes`, and among them `errors`, `agent_errors`, `untrainable` and `branched` ones."""
+        self._name = uuid.uuid4().hex
+        self._config: Json = {**config, "model": {"name": f"trl/{self._name}", **config.get("model", {})}}
+        self._error_floor, self._batch_size = error_floor, batch_size
+        self._stack = contextlib.ExitStack()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._runner: InProcess | None = None
+
+    def __enter__(self) -> Self:
+        """Episodes play on a thread of their own, so that sandboxes are served while the trainer's is busy."""
+        self._loop = loop = self._stack.enter_context(contextlib.closing(asyncio.new_event_loop()))
+        (thread := threading.Thread(target=loop.run_forever, name="rollouts", daemon=True)).start()
+        self._stack.callback(thread.join)
+        self._stack.callback(loop.call_soon_threadsafe, loop.stop)
+        self._stack.callback(lambda: self._submit(loop.shutdown_default_executor()).result())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+        self._loop = self._runner = None
+
+    def dataset(self, tasks: int | None = None, **parameters: Any) -> Any:
+        """The first `tasks` tasks, with these `parameters` over the taskset's. A `prompt` holds a whole task."""
+        from datasets import Dataset
+
+        config = self._config | {"taskset": {**self._config.get("taskset", {}), **parameters}}
+        chosen = islice(tasks_of(config), MAX_TASKS + 1 if tasks is None else tasks)
+        prompts = [job_for(task, task_key=key).model_dump_json(exclude={"id"}) for key, task in chosen]
+        if tasks is None and len(prompts) > MAX_TASKS:
+            raise UsageError(f"The taskset has over {MAX_TASKS:,} tasks. Say how many to take, as in dataset(10_000).")
+        return Dataset.from_dict({"prompt": prompts})
+
+    @staticmethod
+    def reward(episode_reward: list[float | None], **_: Any) -> list[float | None]:
+        """The trainer's `reward_funcs`. TRL leaves a None out of its group's baseline."""
+        return episode_reward
+
+    def __call__(self, prompts: Sequence[str], trainer: Any) -> dict[str, list[Any]]:
+        """TRL has already repeated each prompt, so each gets one rollout."""
+        episodes = self.play(prompts, trainer)
+        entries = [self._entry(episode, trainer.processing_class.eos_token_id) for episode in episodes]
+        if all(entry["episode_reward"] is None for entry in entries):
+            raise RollcageError(f"No episode of this step can be trained on. The first: {_trouble(episodes[0])}")
+        return {key: [entry[key] for entry in entries] for key in entries[0]}
+
+    def play(self, prompts: Sequence[str], trainer: Any, **sampling: Any) -> list[Episode]:
+        """One episode for each of a dataset's prompts, sampled as the trainer says, or else as `sampling` does."""
+        runner, arguments = self._runner or self._start(trainer), trainer.args
+        usual = {"temperature": arguments.temperature, "top_p": arguments.top_p}
+        usual["max_tokens"] = self._config.get("sampling", {}).get("max_tokens", arguments.max_completion_length)
+        fields = {"sampling": Sampling(**usual | sampling), "policy_version": trainer.state.global_step}
+        jobs = [_job(prompt).model_copy(update=fields) for prompt in prompts]
+        slots = asyncio.Semaphore(self._batch_size)
+
+        async def play(job: Job) -> Episode:
+            async with slots:
+                return await runner.play(job)
+
+        playing = [self._submit(play(job)) for job in jobs]
+        try:
+            self._serve(playing, trainer)
+            episodes = [episode.result() for episode in playing]
+        finally:
+            for episode in playing:
+                episode.cancel()
+        if fatal := next((episode.error for episode in episodes if episode.error and episode.error.fatal), None):
+            raise RollcageError(fatal.message)
+        return episodes
+
+    def _start(self, trainer: Any) -> InProcess:
+        if not self._loop:
+            raise UsageError("Use Rollouts in a `with` block.")
+        DESKS[self._name] = Desk(trainer)
+        self._stack.callback(DESKS.pop, self._name, None)
+        runner = InProcess(self._config)
+        self._submit(runner.__aenter__()).result()
+        self._stack.callback(lambda: self._submit(runner.__aexit__()).result())
+        self._stack.callback(lambda: self._submit(_unwound()).result())
+        self._runner = runner
+        return runner
+
+    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        assert self._loop
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def _serve(self, playing: list[Future[Episode]], trainer: Any) -> None:
+        """Sample for the episodes until all are over."""
+        from rollcage_trl.decoding import decode
+
+        model, orders = trainer.accelerator.unwrap_model(trainer.model), DESKS[self._name].orders
+        batch: list[Order] = []
+        while live := sum(not episode.done() for episode in playing):
+            with contextlib.suppress(queue.Empty):
+                batch.append(orders.get(timeout=_SECONDS_TO_GATHER if batch else 0.02))
+                if len(batch) < min(live, self._batch_size):
+                    continue
+            if batch:
+                decode(model, sorted(batch, key=lambda order: order.prompt))  # not by arrival, which a seed cannot fix
+                batch = []
+
+    def _entry(self, episode: Episode, filler: int) -> Json:
+        reward, flaw = reward_of(episode, self._error_floor), flaw_of(episode)
+        self.counts.update(
+            episodes=1,
+            errors=int(episode.status == "error"),
+            agent_errors=int(agent_may_have_caused(episode)),
+            untrainable=int(reward is not None and flaw is not None),
+        )
+        if reward is None or flaw:
+            log.warning("An episode of task %s is left out: %s", episode.task_key, _trouble(episode))
+            ids, mask, logprobs, start, reward = [filler] * 2, [0, 0], [0.0, 0.0], 1, None
+        else:
+            rows = rows_of(episode)
+            if len(rows) > 1:
+                self.counts["branched"] += 1
+                log.warning("An episode has %d rows, and TRL takes one: that with the most sampled tokens.", len(rows))
+            row = max(rows, key=lambda row: sum(row.mask))
+            ids, mask, logprobs, start = row.ids, row.mask, row.logprobs, row.mask.index(1)
+        return {
+            "prompt_ids": ids[:start],
+            "completion_ids": ids[start:],
+            "logprobs": logprobs[start:],
+            "env_mask": mask[start:],
+            "episode_reward": reward,
+        }
+
+
+def _job(prompt: str) -> Job:
+    try:
+        return Job.model_validate_json(prompt)
+    except ValueError:
+        raise UsageError(
+            f"The trainer's dataset must come from Rollouts.dataset, and it holds {prompt!r:.80}."
+        ) from None
+
+
+def _trouble(episode: Episode) -> str:
+    return episode.error.message if episode.error else flaw_of(episode) or "it was cancelled"
+
+
+async def _unwound() -> None:
+    """After Ctrl-C, cancelled episodes are still taking their sandboxes down."""
+    if cancelled := [task for task in asyncio.all_tasks() if task.cancelling()]:
+        await asyncio.wait(cancelled)
