@@ -162,6 +162,18 @@ def test_the_config_narrows_the_tasks_policy(evaluate, site, other):
     assert ("/page", None) in other.seen
 
 
+@pytest.mark.parametrize("listed", [True, False])
+def test_any_task_can_be_given_the_tools(listed, evaluate, site):
+    class Plain(rc.Task):
+        @rc.reward
+        def nothing(self) -> int:
+            return 0
+
+    settings = {"tools.browser.placement": "browser"} | ({"runtime.network": [site.host]} if listed else {})
+    run = evaluate([Plain(prompt="Go.")], [calls("navigate", url=site.url), "Done."], settings)
+    assert ("Welcome" if listed else "the network policy does not allow") in answers(run)[0].text
+
+
 def test_forms_tabs_and_long_pages(evaluate, site):
     site.pages["/"] = """<form action="/sent"><select name="size"><option>S<option>L</select><input name="q"></form>"""
     site.pages["/sent?size=L&q=a%26b"] = '<a href="/long" target="_blank">more</a>'

@@ -134,6 +134,12 @@ def test_variables_reach_the_server_and_are_not_stored(play, row, counter, url, 
     assert secret not in stored
 
 
+def test_a_table_in_the_config_replaces_a_server(play, row, url):
+    run = play([row({"command": "false"})], [calls("act"), "Done."], {"tools.counter.url": url})
+    assert run.summary.mean_reward == 0.5
+    assert not offered(run.calls[0]) & {"setup", "evaluate"}
+
+
 def test_in_a_pool_of_workers(play, row):
     run = play([row()], [calls("act"), "Done."], {"executor.workers": 1})
     assert run.summary.mean_reward == 0.5
