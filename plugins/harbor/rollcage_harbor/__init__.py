@@ -1,0 +1,20 @@
+"""Harbor task folders, run as they are."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import rollcage as rc
+
+if TYPE_CHECKING:
+    from rollcage.contracts import Register
+
+
+@rc.hookimpl
+def rollcage_tasksets(register: Register) -> None:
+    register("harbor", "rollcage_harbor.taskset:harbor", summary="every Harbor task below a folder")
+
+
+@rc.hookimpl
+def rollcage_envs(register: Register) -> None:
+    register("harbor", "rollcage_harbor.env:Harbor", summary="the steps, timeouts and hooks of a Harbor task")
