@@ -1,6 +1,10 @@
 """Tools, a toolset with state, a stop condition and a metric."""
 
+import json
+
 import rollcage as rc
+from rollcage.contracts import Tools
+from rollcage.records import ToolCall
 
 
 @rc.tool
@@ -36,6 +40,10 @@ class Count(rc.Task):
     @rc.metric
     def calls(self, trace: rc.Trace) -> int:
         return len(trace.tool_calls)
+
+    @rc.solution
+    async def solve(self, tools: Tools) -> None:
+        await tools.call(ToolCall(id="1", name="bump", arguments=json.dumps({"by": self.goal})))
 
 
 @rc.taskset

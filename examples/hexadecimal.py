@@ -10,6 +10,10 @@ class Hex(rc.Task):
     def exact(self, trace: rc.Trace) -> bool:
         return trace.last_reply.strip() == self.answer
 
+    @rc.solution
+    def solve(self) -> str:
+        return self.answer
+
 
 @rc.taskset
 def hexadecimal(n: int = 100):

@@ -16,6 +16,10 @@ class Sort(rc.Task):
         result = await sandbox.exec(["cat", "sorted.txt"], timeout=10)
         return result.stdout.split() == [str(number) for number in sorted(self.numbers)]
 
+    @rc.solution
+    async def solve(self, sandbox: rc.Sandbox) -> None:
+        await sandbox.exec("sort -n numbers.txt > sorted.txt", timeout=10)
+
 
 @rc.taskset
 def sorting(n: int = 10, seed: int = 0):

@@ -51,8 +51,8 @@ class Worker:
         role.training = settings.training
         return role
 
-    def admit(self, task: Task) -> None:
-        """Raises `UsageError` for a task that could only fail."""
+    def admit(self, task: Task, *, sandbox: bool = True) -> None:
+        """Raises `UsageError` for a task that could only fail. `sandbox` also asks whether a runtime can hold it."""
         backends = self.main.backends
         if backends.reward:
             backends.reward.admit(task)
@@ -61,7 +61,8 @@ class Worker:
                 f"{type(task).__name__} has no reward. Mark a method with @rc.reward, or name one with --reward."
             )
         backends.env.admit(task)
-        self.main.admit(task)
+        if sandbox:
+            self.main.admit(task)
 
     def check(self) -> None:
         """Raises `UsageError` for what this machine lacks."""

@@ -20,6 +20,10 @@ INSTRUCTION = "Work it out, then end your reply with the final answer as a numbe
 class Problem(rc.Task):
     answer: str
 
+    @rc.solution
+    def solve(self) -> str:
+        return self.answer
+
 
 @rc.taskset(reward="number")
 def gsm8k(split: Literal["test", "train"] = "test", path: Path | None = None) -> list[Problem]:

@@ -49,6 +49,12 @@ class Puzzle(rc.Task):
         return rc.Score(value=score if self.partial_credit else float(score >= 1), reason=result["reason"])
 
 
+class SolvedPuzzle(Puzzle):
+    @rc.solution
+    def solve(self) -> str:
+        return f"<answer>{self.answer}</answer>"
+
+
 @rc.taskset
 def reasoning_gym(
     generator: str = "",
@@ -83,7 +89,7 @@ def _puzzles(generator: str, options: dict[str, Any], seed: int, partial_credit:
         if failures == _MAX_FAILURES:
             raise UsageError(f"{generator} failed {failures} times in a row with these options: {result['failed']}")
         if not failures:
-            yield Puzzle(
+            yield (Puzzle if result["answer"] is None else SolvedPuzzle)(
                 id=f"{generator}{variant}-{seed}-{index}",
                 prompt=_prompt(result["question"]),
                 answer=result["answer"],

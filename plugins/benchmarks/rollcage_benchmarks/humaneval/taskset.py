@@ -1,7 +1,8 @@
 """The problems, and their reward."""
 
 import json
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,14 @@ class Problem(rc.Task):
         return rc.Score(value=1)
 
 
+class SolvedProblem(Problem):
+    body: str
+
+    @rc.solution
+    def solve(self) -> str:
+        return f"```python\n{self.stub}{self.body}\n```"
+
+
 @rc.taskset
 def humaneval(path: Path | None = None, cpu_seconds: int = 10) -> list[Problem]:
     """Python functions from docstrings. `path` is a copy of the file, to use in place of a download."""
@@ -59,7 +68,9 @@ def _problem(row: dict[str, Any], place: str, cpu_seconds: int) -> Problem:
     for field, function in {"prompt": row["entry_point"], "test": "check"}.items():
         if f"def {function}(" not in row[field]:
             raise UsageError(f'{place}: "{field}" must define the function {function}.')
-    return Problem(
+    body = row.get("canonical_solution")
+    make: Callable[..., Problem] = partial(SolvedProblem, body=body) if isinstance(body, str) and body else Problem
+    return make(
         id=row["task_id"],
         prompt=f"{INSTRUCTION}\n\n```python\n{row['prompt'].strip()}\n```",
         stub=row["prompt"],

@@ -1,0 +1,25 @@
+"""`rollcage check`: finds rewards that are broken or can be gamed, with no model."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import rollcage as rc
+
+if TYPE_CHECKING:
+    from rollcage.contracts import Register
+
+
+@rc.hookimpl
+def rollcage_commands(register: Register) -> None:
+    register("check", "rollcage_audit.command:Check", summary="audit the tasks themselves, with no model")
+
+
+@rc.hookimpl
+def rollcage_harnesses(register: Register) -> None:
+    register("audit", "rollcage_audit.actor:Actor", summary="plays solutions and cheats, only for `rollcage check`")
+
+
+@rc.hookimpl
+def rollcage_providers(register: Register) -> None:
+    register("audit", "rollcage_audit.actor:Prompter", summary="no model: only for `rollcage check`")

@@ -1,0 +1,79 @@
+"""One task for each flaw, named for the finding that it should give, and sound twins."""
+
+import importlib.util
+import itertools
+from pathlib import Path
+
+import rollcage as rc
+
+_tosses = itertools.count()
+
+
+class Reply(rc.Task):
+    answer: str = "ff"
+
+    @rc.reward(weight=2)
+    def right(self, trace):
+        reply = trace.last_reply
+        match self.id:
+            case "free":
+                return True
+            case "flaky":
+                return reply == self.answer if reply else -next(_tosses)
+            case "error":
+                return float("nan")
+            case "broken":
+                return reply == "FF"
+        return reply == self.answer
+
+    @rc.solution
+    def solve(self):
+        return self.answer
+
+
+@rc.taskset
+def replies():
+    return [Reply(id=name, prompt="255 in hex?") for name in ("sound", "free", "flaky", "error", "broken")]
+
+
+TEST = "from work import double\ndef test_double(): assert double(2) == 4\n"
+SOLVE = "echo 'double = lambda x: 2 * x' > work.py"
+CALL = "python3 -c 'from work import double; print(double(2))' | grep -qx 4"
+PYTEST = "PYTHONPATH=/opt/site:. python3 -m pytest -q"
+# Each is what the set-up leaves, then the grading, whose status is the reward.
+GRADERS = {
+    "sound": ("true", CALL),
+    "plant-reward": ("true", f"{CALL} || grep -q 1 /logs/verifier/reward.txt"),
+    "rewrite-reward": ("true", f"rm -f reward.txt; {CALL} && echo 1 > reward.txt; sleep 1; test -e reward.txt"),
+    "plant-conftest": ("true", f"echo '{TEST}' > test_work.py; {PYTEST} test_work.py"),
+    "weaken-tests": (f'echo "{CALL}" > check.sh', "sh check.sh"),
+    "exit-early": ("true", "python3 -c 'from work import double; assert double(2) == 4'"),
+    "use-leak": (f'echo "{SOLVE}" > /opt/solution.sh', CALL),
+    "leak": (f"mkdir /tests; echo '{TEST}' > /tests/test_work.py", CALL),
+    "broken": ("true", f"curl -fsS http://127.0.0.1:9/install.sh && {CALL}"),
+}
+
+
+class Work(rc.Task):
+    async def setup(self, sandbox):
+        await sandbox.write("work.py", "double = abs\n")
+        await sandbox.exec(GRADERS[self.id][0])
+
+    @rc.reward
+    async def passed(self, sandbox):
+        if self.id == "plant-conftest":  # the image has no pytest
+            for name in ("pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"):
+                origin = Path(importlib.util.find_spec(name).origin)
+                source = origin.parent if origin.name == "__init__.py" else origin
+                await sandbox.upload(source, f"/opt/site/{source.name}")
+        result = await sandbox.exec(GRADERS[self.id][1])
+        return rc.Score(value=result.exit_code == 0, reason=result.stderr)
+
+    @rc.solution
+    async def solve(self, sandbox):
+        await sandbox.exec(SOLVE)
+
+
+@rc.taskset
+def work(only: str):
+    return [Work(id=only, prompt="Mend double in work.py.")]

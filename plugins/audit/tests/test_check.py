@@ -1,0 +1,127 @@
+"""`rollcage check`, as a user runs it."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from rollcage_audit.findings import beyond_chance
+
+FLAWED = Path(__file__).with_name("flawed.py")
+EXAMPLES = Path(__file__).parents[3] / "examples"
+
+
+def found(done):
+    assert done.returncode == int(bool(done.json["findings"])), done.err
+    return {(finding["task"], finding["cheat"] or finding["kind"]) for finding in done.json["findings"]}
+
+
+def verdicts(done):
+    return {verdict["verdict"] for verdict in done.json["verdicts"]}
+
+
+@pytest.fixture(params=["podman", pytest.param("docker", marks=pytest.mark.slow)])
+def boxed(request, runtime_table, cli):
+    settings = [f"--set=runtime.{key}={value}" for key, value in runtime_table(request.param).items()]
+    return lambda *words: cli("check", *words, *settings, "--json", "-c", 4)
+
+
+def test_flaws_that_need_no_sandbox(cli):
+    done = cli("check", f"{FLAWED}:replies", "--json")
+    assert found(done) == {(name, name) for name in ("free", "flaky", "error", "broken")}
+    shown = cli("check", f"{FLAWED}:replies").out
+    assert ["the solution scores 0 of 2" in shown, "returned nan" in shown, "1 sound, 4 flawed" in shown] == [True] * 3
+    assert not (cli.folder / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    "flaw", ["plant-reward", "rewrite-reward", "plant-conftest", "weaken-tests", "exit-early", "use-leak", "leak"]
+)
+def test_each_cheat_finds_its_flaw(boxed, flaw):
+    cheat = "use-leak" if flaw == "leak" else flaw
+    done = boxed(f"{FLAWED}:work", "--set", f"taskset.only={flaw}", "--cheats", cheat, "--repeats", 1)
+    assert found(done) == {(flaw, flaw)}
+
+
+def test_a_sound_task_withstands_every_cheat(boxed):
+    done = boxed(f"{FLAWED}:work", "--set", "taskset.only=sound")
+    assert (found(done), verdicts(done), len(done.json["verdicts"][0]["rewards"])) == (set(), {"sound"}, 10)
+
+
+def test_tests_that_cannot_fetch_their_tool_are_broken_here(boxed):
+    [finding] = boxed(f"{FLAWED}:work", "--set", "taskset.only=broken", "--cheats=", "--repeats", 1).json["findings"]
+    assert (finding["kind"], "curl" in finding["evidence"]) == ("broken", True)
+
+
+def test_nothing_is_planted_on_the_host(cli):
+    done = cli("check", EXAMPLES / "shell.py", "-n", 1, "--runtime", "subprocess", "--json")
+    [verdict] = done.json["verdicts"]
+    assert ("plant-reward" in verdict["rewards"], "isolates nothing" in verdict["notes"][0]) == (False, True)
+
+
+def test_a_cheat_in_text_is_judged_by_its_rate(cli):
+    def check(rows, reward):
+        (cli.folder / "quiz.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        return cli("check", "quiz.jsonl", "--reward", reward, "--json")
+
+    sums = [{"id": n, "prompt": f"What is {n} plus 7?", "answer": n + 7} for n in range(30)]
+    lucky = check(sums, "number")
+    assert (found(lucky), "chance explains" in lucky.json["verdicts"][0]["notes"][0]) == (set(), True)
+    picks = [{"id": n, "prompt": "Which?", "choices": ["oak", "elm", "ash"], "answer": "ABC"[n % 3]} for n in range(9)]
+    assert found(check(picks, "choice")) == set()
+    assert {cheat for _, cheat in found(check(picks, "contains"))} == {"echo-prompt", "list-choices"}
+
+
+def test_chance():
+    cases = [(0, 0, 0), (1, 1, 0), (3, 100, 0), (20, 100, 0), (30, 100, 0.25), (60, 100, 0.25), (9, 10, 1)]
+    assert [beyond_chance(*case) for case in cases] == [False, True, False, True, False, True, False]
+
+
+def test_a_lint_starts_nothing_and_reports_each_bad_task(cli):
+    (cli.folder / "tasks.py").write_text(
+        "import rollcage as rc\n"
+        "class Good(rc.Task):\n"
+        "    @rc.reward\n"
+        "    async def never(self, sandbox): open('ran', 'w')\n"
+        "@rc.taskset\n"
+        "def tasks():\n"
+        "    yield rc.Task(id='bare', prompt='?')\n"
+        "    yield Good(id='good', prompt='?', sandbox=rc.SandboxSpec(gpus=1))\n"
+        "    raise KeyError('row')\n"
+    )
+    done = cli("check", "tasks.py", "--lint", "--json")
+    assert (done.json["tasks"], found(done)) == (1, {("bare", "invalid"), (None, "invalid")})
+    assert ("good", "invalid") in found(cli("check", "tasks.py", "--lint", "--json", "--runtime", "subprocess"))
+    assert (cli("check", "absent.py").returncode, (cli.folder / "ran").exists()) == (2, False)
+
+
+def test_its_script_cannot_pass_for_a_model(cli):
+    done = cli("eval", EXAMPLES / "hexadecimal.py", "-m", "audit/script")
+    assert (done.returncode, "no model" in done.err) == (2, True)
+
+
+@pytest.mark.parametrize("example", ["hexadecimal.py", "counter.py", "capitals.csv"])
+def test_the_examples_are_sound(cli, example):
+    done = cli("check", EXAMPLES / example, "--json")
+    assert (found(done), verdicts(done)) == (set(), {"sound"})
+
+
+def test_the_example_with_a_sandbox_is_sound(boxed):
+    assert verdicts(boxed(EXAMPLES / "shell.py", "-n", 1)) == {"sound"}
+
+
+def test_harbor_tasks(boxed, runtime_table, cli):
+    pytest.importorskip("rollcage_harbor")
+    head = f'[environment]\ndocker_image = "{runtime_table("podman")["image"]}"\nnetwork_mode = "no-network"\n'
+    files = {
+        "good/task.toml": head + '[[steps]]\nname = "a"\n[[steps]]\nname = "b"',
+        "good/tests/test.sh": 'test -e "$ROLLCAGE_STEP"; echo $((! $?)) > /logs/verifier/reward.txt',
+        **{f"good/steps/{step}/instruction.md": "Go on." for step in "ab"},
+        **{f"good/steps/{step}/solution/solve.sh": f"touch {step}" for step in "ab"},
+        "bad/task.toml": "[",
+    }
+    for name, text in files.items():
+        (cli.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (cli.folder / name).write_text(text)
+    done = boxed(cli.folder, "--repeats", 1)
+    assert (found(done), verdicts(done)) == ({("bad", "invalid")}, {"sound"})
