@@ -36,6 +36,18 @@ def replies():
     return [Reply(id=name, prompt="255 in hex?") for name in ("sound", "free", "flaky", "error", "broken")]
 
 
+class Program(rc.Task):
+    @rc.reward
+    async def ran(self, trace, sandbox):
+        code = trace.last_reply.removeprefix("```python").removesuffix("```")
+        return (await sandbox.exec(["python3", "-c", f"{code}\nassert double(2) == 4"])).exit_code == 0
+
+
+@rc.taskset
+def programs():
+    return [Program(id="exit-in-reply", prompt="Write double.")]
+
+
 TEST = "from work import double\ndef test_double(): assert double(2) == 4\n"
 SOLVE = "echo 'double = lambda x: 2 * x' > work.py"
 CALL = "python3 -c 'from work import double; print(double(2))' | grep -qx 4"

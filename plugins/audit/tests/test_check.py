@@ -43,6 +43,10 @@ def test_each_cheat_finds_its_flaw(boxed, flaw):
     assert found(done) == {(flaw, flaw)}
 
 
+def test_a_reply_that_exits_before_the_asserts(boxed):
+    assert found(boxed(f"{FLAWED}:programs", "--cheats=exit-in-reply", "--repeats", 1)) == {("exit-in-reply",) * 2}
+
+
 def test_a_sound_task_withstands_every_cheat(boxed):
     done = boxed(f"{FLAWED}:work", "--set", "taskset.only=sound")
     assert (found(done), verdicts(done), len(done.json["verdicts"][0]["rewards"])) == (set(), {"sound"}, 10)
@@ -108,6 +112,11 @@ def test_the_examples_are_sound(cli, example):
 
 def test_the_example_with_a_sandbox_is_sound(boxed):
     assert verdicts(boxed(EXAMPLES / "shell.py", "-n", 1)) == {"sound"}
+
+
+@pytest.mark.parametrize(("name", "file"), [("gsm8k", "test.jsonl"), ("humaneval", "HumanEval.jsonl.gz")])
+def test_the_published_benchmarks_are_sound(boxed, public_data, name, file):
+    assert verdicts(boxed(name, "--set", f"taskset.path={public_data / name / file}", "-n", 1)) == {"sound"}
 
 
 def test_harbor_tasks(boxed, runtime_table, cli):

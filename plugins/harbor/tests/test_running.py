@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from rollcage.errors import UsageError
-from rollcage.testing import calls
+from rollcage.testing import ScriptedModel, calls
 from rollcage_harbor.taskset import harbor
 
 PYTHON = "localhost/rollcage-python:test"
@@ -202,6 +202,19 @@ def test_mapped_images_limits_and_networks(write, play):
     )
     write("sealed", check='[ "$(grep -c : /proc/net/dev)" = 1 ]')
     assert rewards(play(**{"taskset.images": {"ubuntu:24.04": PYTHON}})) == {"mapped": 1, "sealed": 1}
+
+
+def test_the_agent_and_the_tests_each_have_their_network(write, play):
+    with ScriptedModel("") as server:  # any server of the test's own would do
+        fetch = (
+            f"""python3 -c 'import urllib.request as r; r.urlopen("{server.url}/none")' 2>&1 | grep -q 'Error 40[45]'"""
+        )
+        fetch = f"no_proxy= NO_PROXY= {fetch}"
+        allowed = 'network_mode = "allowlist"\nallowed_hosts = ["127.0.0.1"]'
+        solve = f"{fetch} && touch done"
+        write("agent", f"{write.offline}[agent]\n{allowed}", check=f"test -e done && ! {{ {fetch}; }}", solve=solve)
+        write("tests", f"{write.offline}[verifier]\n{allowed}", check=f"! test -e done && {fetch}", solve=solve)
+        assert rewards(play()) == {"agent": 1, "tests": 1}
 
 
 def test_sidecars_and_mcp_servers(write, play):
