@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from rollcage.contracts.backend import Backend
-from rollcage.records import Episode
+
+if TYPE_CHECKING:
+    from rollcage.store.folder import Run
 
 
 class Exporter(Backend, ABC):
@@ -15,8 +16,8 @@ class Exporter(Backend, ABC):
     """Of the files that it writes, such as `.csv`."""
 
     @abstractmethod
-    def export(self, episodes: Iterable[Episode], path: Path) -> None:
-        """`episodes` streams from disk, and can be iterated more than once."""
+    def export(self, episodes: "Run", path: Path) -> None:
+        """Iterating the run streams its episodes from disk, and can be done more than once."""
 
 
 class Command(ABC):

@@ -39,6 +39,7 @@ PLUGINS = {
     "envs": Plugin(
         "plugins/envs", ("env:user-sim", "env:scripted-user", "env:best-of-n", "env:agent-judge"), ("judges",)
     ),
+    "viewer": Plugin("plugins/viewer", ("command:view", "exporter:atif", "exporter:html", "exporter:parquet")),
     "acp": Plugin("plugins-harnesses/acp", ("harness:acp",), ("mcp",)),
     "claude-code": Plugin("plugins-harnesses/claude-code", ("harness:claude-code",), ("acp", "kits")),
     "codex": Plugin("plugins-harnesses/codex", ("harness:codex",), ("acp", "kits")),

@@ -1,9 +1,10 @@
 """A run folder, and `run.json` in it."""
 
+import contextlib
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -94,7 +95,17 @@ class Run:
 
     @cached_property
     def summary(self) -> Summary:
-        return summarize(self.outcomes(), planned=self.manifest.planned, passing=self._passing, usage=self.usage)
+        return self.summary_of(self.outcomes(), self.usage)
+
+    def summary_of(self, outcomes: Iterable[Outcome], usage: Usage) -> Summary:
+        """For a reader that keeps its own index of `lines`."""
+        return summarize(outcomes, planned=self.manifest.planned, passing=self._passing, usage=usage)
+
+    def lines(self, start: int = 0) -> Iterator[bytes]:
+        """The stored lines from this byte on, superseded ones too. The last may be still unfinished."""
+        with contextlib.suppress(FileNotFoundError), (self.path / EPISODES).open("rb") as file:
+            file.seek(start)
+            yield from file
 
     def summaries(self, field: str) -> dict[str, Summary]:
         """One for each value of a task's field, or of a data file's column. A dot leads into a table."""
