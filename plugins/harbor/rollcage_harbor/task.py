@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, PrivateAttr
 
 import rollcage as rc
-from rollcage.errors import RewardError, SetupError
+from rollcage.errors import RewardError, SetupError, UsageError
 from rollcage.records import Json
 from rollcage_harbor import shell, variables
 from rollcage_harbor.schema import Healthcheck, Hook, Server
@@ -125,7 +125,10 @@ class SolvedTask(HarborTask):
         assert step.solution
         await sandbox.upload(step.solution, "/solution", user=shell.root(sandbox))
         await shell.as_root(sandbox, "chmod -R a+rX /solution; chmod a+x /solution/solve.sh")
-        env = {"DEBIAN_FRONTEND": "noninteractive", **variables.resolved(self.solution_env, sandbox.env)}
+        try:
+            env = {"DEBIAN_FRONTEND": "noninteractive", **variables.resolved(self.solution_env, sandbox.env)}
+        except UsageError:
+            raise SetupError("[solution.env] can ask only for variables that [environment.env] sets.") from None
         return (await shell.run(sandbox, "/solution/solve.sh", env=env, timeout=None)).output
 
 
