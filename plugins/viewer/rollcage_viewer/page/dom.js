@@ -27,11 +27,12 @@ function link(view, query = {}) {
 }
 
 const count = (number) => number?.toLocaleString("en") ?? "–";
+const some = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 const mean = (number) => number?.toFixed(3) ?? "–";
 const brief = (number) => String(+number.toFixed(3));
 const signed = (number) => (number > 0 ? "+" : "") + number.toFixed(3);
 const seconds = (time) => (time < 1 ? `${Math.round(time * 1000)} ms` : time < 120 ? `${time.toFixed(1)} s` : `${Math.round(time / 60)} min`);
-const dollars = (cost) => (cost == null ? "" : `$${cost.toFixed(cost < 1 ? 4 : 2)}`);
+const dollars = (cost) => (!cost ? "" : `$${cost.toFixed(cost < 1 ? 4 : 2)}`);
 const json = (value) => h("pre", JSON.stringify(value, null, 2));
 const folded = (title, ...body) => h("details", h("summary", title), body);
 

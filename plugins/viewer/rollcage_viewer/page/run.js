@@ -50,7 +50,7 @@ const episodesCard = (summary, to) =>
 
 const usageCard = ({ usage }) =>
   card("Tokens", h("p.figure", count(usage.input_tokens + usage.output_tokens)),
-    facts([["in", count(usage.input_tokens)], ["out", count(usage.output_tokens)], usage.cache_read_tokens > 0 && ["cached", count(usage.cache_read_tokens)], usage.cost != null && ["cost", dollars(usage.cost)]]));
+    facts([["in", count(usage.input_tokens)], ["out", count(usage.output_tokens)], usage.cache_read_tokens > 0 && ["cached", count(usage.cache_read_tokens)], usage.cost > 0 && ["cost", dollars(usage.cost)]]));
 
 function timeCard(summary) {
   const { agent = 0, model = 0, waiting = 0, ...rest } = summary.seconds;
@@ -72,7 +72,7 @@ function filters(query, summary, total, to) {
     h("input", { id: "search", name: "q", type: "search", value: query.q, placeholder: "Search transcripts  /", "aria-label": "Search transcripts" }),
     h("select", { id: "only", name: "only", "aria-label": "Filter", onchange: ({ target }) => target.form.requestSubmit() }, h("option", { value: "" }, "all episodes"),
       choices.map((choice) => h("option", { value: choice, selected: choice === query.only }, choice.replace(":", ": ")))),
-    h("span.dim", { id: "total" }, `${count(total)} episodes`));
+    h("span.dim", { id: "total" }, some(total, "episode")));
 }
 
 function sorter(key, title, query, to) {

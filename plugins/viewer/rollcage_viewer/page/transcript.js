@@ -27,7 +27,7 @@ function agent(trace, named) {
     trace.notes.map((note) => h(".notice", note)),
     main && messages(trace, main.nodes),
     others.map(({ nodes, shared }) =>
-      h("details.branch", h("summary", shared ? `Branch after message ${shared}` : "Separate conversation: a sub-agent, or a compaction", h("span.dim", ` · ${nodes.length} messages`)), messages(trace, nodes))),
+      h("details.branch", h("summary", shared ? `Branch after message ${shared}` : "Separate conversation: a sub-agent, or a compaction", h("span.dim", ` · ${some(nodes.length, "message")}`)), messages(trace, nodes))),
     trace.tools.length > 0 && folded(`Tools (${trace.tools.length})`, json(trace.tools.map(({ extra, ...tool }) => tool))),
     Object.keys(trace.state).length > 0 && folded("State", json(trace.state)));
 }
