@@ -68,8 +68,9 @@ def test_the_grader_gets_only_the_artifacts_and_a_changed_reward_can_run_on_them
     assert (cli.folder / "run/episodes.jsonl").read_text() == after
 
 
-def test_a_shared_sandbox_sees_what_was_planted_and_cannot_be_graded_again(cli, play):
-    assert play("")["metrics"] == {"planted": 1}
+@pytest.mark.parametrize("spec", ["", "artifacts=['out']"])
+def test_a_shared_sandbox_sees_what_was_planted_and_cannot_be_graded_again(cli, play, spec):
+    assert play(spec)["metrics"] == {"planted": 1}
     refused = cli("rescore", "run")
     assert (refused.returncode, "sandbox.artifacts" in refused.err) == (2, True)
 

@@ -105,10 +105,11 @@ class Worker:
                 f"The env {self.config.env.type} has a part in the rewards, so they cannot be given again."
             )
         [trace], wanted = own, scoring_wants(task, self.main)
-        if "servers" in wanted or ("sandbox" in wanted and trace.artifacts is None):
+        isolated = trace.artifacts is not None and combined(self.main.fleets.defaults, task.sandbox)[0].grader
+        if "servers" in wanted or ("sandbox" in wanted and not isolated):
             raise UsageError(
                 f"A reward of {type(task).__name__} needs the rollout's own sandbox or servers, which are gone. "
-                "Only a task that declared sandbox.artifacts when it was played can be graded in a sandbox again."
+                "To be graded again, a task needs a sandbox.grader, and must have been played with sandbox.artifacts."
             )
         episode.task, episode.traces = task.model_dump(mode="json", warnings=False), own
         episode.status, episode.reward, episode.error, episode.rewards = "cancelled", None, None, {}

@@ -68,8 +68,6 @@ class Server(Table):
 
     @model_validator(mode="after")
     def _reachable(self) -> Self:
-        if self.transport == "sse":
-            raise ValueError("the transport sse cannot be honoured, only streamable-http and stdio")
         if not getattr(self, needed := "command" if self.transport == "stdio" else "url"):
             raise ValueError(f"the transport {self.transport} needs a {needed}")
         return self

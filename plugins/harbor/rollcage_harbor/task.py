@@ -75,7 +75,8 @@ class HarborTask(rc.Task):
         if server.transport == "stdio":
             return {"command": [server.command, *server.args], "inside": True}
         headers = variables.headers(server.headers, self._allowed or {})
-        return {"url": server.url, "headers": headers, "inside": is_inside(server)}
+        transport = "sse" if server.transport == "sse" else "http"
+        return {"url": server.url, "transport": transport, "headers": headers, "inside": is_inside(server)}
 
     async def setup(self, sandbox: rc.Sandbox) -> None:
         if self._allowed is None:

@@ -79,7 +79,7 @@ def test_a_limit_that_the_runtime_cannot_honour_stops_the_run(write, cli):
         ({"toml": IMAGE + 'os = "windows"'}, "os = 'windows' cannot be honoured"),
         ({"toml": IMAGE + 'memory = "lots"'}, "memory should be a size"),
         ({"toml": IMAGE + 'network_mode = "allowlist"\nallowed_hosts = ["10.0.0.0/8"]'}, "10.0.0.0/8"),
-        ({"toml": IMAGE + 'mcp_servers = [{name = "a", url = "http://a/sse"}]'}, "transport sse"),
+        ({"toml": IMAGE + 'mcp_servers = [{name = "a"}]'}, "transport sse needs a url"),
         ({"toml": IMAGE + "[agent]\ntimeout_sec = -1"}, "agent.timeout_sec"),
         ({"toml": IMAGE + '[[steps]]\nname = ".."'}, "steps.0.name"),
         ({"files": {"tests/test.sh": None}}, "test.sh is missing"),

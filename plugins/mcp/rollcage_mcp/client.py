@@ -11,6 +11,7 @@ from typing import Any
 import anyio
 import httpx2
 from mcp import Client, types
+from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.shared.message import SessionMessage
@@ -134,16 +135,32 @@ def _message(line: bytes) -> types.JSONRPCMessage:
 
 @asynccontextmanager
 async def over_http(url: str, headers: Mapping[str, str]) -> AsyncIterator[Any]:
-    timeout = httpx2.Timeout(30, read=None)  # the core gives each call its deadline
     async with (
-        httpx2.AsyncClient(
-            headers=headers, timeout=timeout, verify=_certificates(), event_hooks={"response": [_check_status]}
-        ) as http,
+        _http(url, headers) as http,
         streamable_http_client(
             url, http_client=http, max_sse_event_size=wire.MAX_MESSAGE_BYTES, keep_open_on_network_error=True
         ) as streams,
     ):
         yield streams
+
+
+def over_sse(url: str, headers: Mapping[str, str]) -> AbstractAsyncContextManager[Any]:
+    """The protocol's older transport."""
+
+    def http(*_: Any, **__: Any) -> httpx2.AsyncClient:
+        return _http(url, headers)
+
+    return sse_client(url, httpx_client_factory=http, max_sse_event_size=wire.MAX_MESSAGE_BYTES)
+
+
+def _http(url: str, headers: Mapping[str, str]) -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(
+        headers=headers,
+        timeout=httpx2.Timeout(30, read=None),  # the core gives each call its deadline
+        verify=_certificates(),
+        trust_env=httpx2.URL(url).host not in ("127.0.0.1", "localhost", "::1"),  # a proxy has another loopback
+        event_hooks={"response": [_check_status]},
+    )
 
 
 async def _check_status(response: httpx2.Response) -> None:

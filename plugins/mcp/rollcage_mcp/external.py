@@ -10,7 +10,7 @@ from abc import abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
@@ -120,6 +120,7 @@ class CommandPlacement(External):
 class UrlPlacement(External):
     class Config(External.Config):
         url: str
+        transport: Literal["http", "sse"] = "http"
         headers: Annotated[dict[_Header, str], _NO_SECRETS] = Field(default_factory=dict)
         episode_header: _Header | None = None
         """The name of a header that carries the episode's id."""
@@ -172,7 +173,8 @@ class UrlPlacement(External):
             assert site.sandbox
             url = await _published(url, site.sandbox, config.start_timeout)
             headers = {"Host": urlsplit(config.url).netloc} | headers  # servers check it, against DNS rebinding
-        async with server.connected(client.over_http(url, headers), config.start_timeout):
+        over = client.over_sse if config.transport == "sse" else client.over_http
+        async with server.connected(over(url, headers), config.start_timeout):
             yield server
 
 

@@ -34,7 +34,7 @@ def test_the_reference_server_works_by_command_and_by_url(request, lacking):
     inner = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"{Path(__file__)}::TestConfined"]
     env = os.environ | {"ROLLCAGE_TEST_REFERENCE": server}
     done = subprocess.run([*confine, *inner], env=env, capture_output=True, text=True, timeout=600)
-    assert "2 passed" in done.stdout, done.stdout + done.stderr
+    assert "3 passed" in done.stdout, done.stdout + done.stderr
 
 
 class Job(rc.Task):
@@ -46,7 +46,7 @@ class Job(rc.Task):
 class TestConfined:
     __test__ = "ROLLCAGE_TEST_REFERENCE" in os.environ
 
-    @pytest.fixture(params=["command", "url"])
+    @pytest.fixture(params=["command", "streamableHttp", "sse"])
     def table(self, request):
         server = os.environ["ROLLCAGE_TEST_REFERENCE"].split(os.pathsep)
         if request.param == "command":
@@ -54,16 +54,19 @@ class TestConfined:
             return
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = free.getsockname()
-        with subprocess.Popen([*server, "streamableHttp"], env={"PORT": str(address[1])}) as process:
+        with subprocess.Popen([*server, request.param], env={"PORT": str(address[1])}) as process:
             while process.poll() is None:
                 with socket.socket() as probe:
                     if not probe.connect_ex(address):
                         break
                 time.sleep(0.05)
-            yield {"url": f"http://127.0.0.1:{address[1]}/mcp"}
+            transport, path = ("sse", "sse") if request.param == "sse" else ("http", "mcp")
+            yield {"url": f"http://127.0.0.1:{address[1]}/{path}", "transport": transport}
             process.kill()
 
-    def test_its_tools_answer(self, evaluate, table):
+    def test_its_tools_answer(self, evaluate, table, monkeypatch):
+        monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:9")  # which loopback must not go through
+        monkeypatch.setattr("rollcage.builtins.providers.http._proxy_for", lambda url: None)
         script = [calls("get-sum", a=40, b=2), calls("get-tiny-image"), calls("get-sum", a="x"), "Done."]
         run = evaluate([Job(prompt="Go.")], script, {"tools.everything": table}, rollouts=2)
         assert [episode.reward for episode in run.episodes] == [1, 1], run.episodes[0].error
