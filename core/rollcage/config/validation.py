@@ -70,7 +70,8 @@ def _read(text: str, options: list[Any]) -> Any:
     with contextlib.suppress(ValueError, RecursionError):
         value = json.loads(text)
     lists = [option for option in options if (get_origin(option) or option) in (list, tuple, set, frozenset)]
-    if value is None or (lists and isinstance(value, list)):
+    tables = [option for option in options if (get_origin(option) or option) is dict]
+    if value is None or (lists and isinstance(value, list)) or (tables and isinstance(value, dict)):
         return value
     if any(map(_takes_text, options)):
         return text

@@ -12,7 +12,8 @@ MAX_CRITERIA = 100
 
 Criteria = str | list[str] | dict[str, float]
 
-_THINKING = re.compile(r"(?is)\A.*</think(?:ing)?>|<think(?:ing)?>.*\Z")
+_THINKING = re.compile(r"(?is)\A\s*<think(?:ing)?>.*?(?:</think(?:ing)?>|\Z)")
+_JSON = re.compile(r'\s*[\[{]\s*"')
 
 
 def field(task: rc.Task, name: str) -> Any:
@@ -31,7 +32,7 @@ def criteria_of(task: rc.Task, configured: Criteria | None) -> dict[str, float]:
     given = configured or field(task, "rubric")
     try:
         if isinstance(given, str):
-            given = json.loads(given) if given.lstrip().startswith(('["', '{"')) else given.splitlines()
+            given = json.loads(given) if _JSON.match(given) else given.splitlines()
         weights = given if isinstance(given, dict) else dict.fromkeys(given or (), 1)
         criteria = {name.strip(): float(weight) for name, weight in weights.items() if name.strip()}
     except (ValueError, TypeError, AttributeError):
