@@ -68,6 +68,17 @@ def test_the_grader_gets_only_the_artifacts_and_a_changed_reward_can_run_on_them
     assert (cli.folder / "run/episodes.jsonl").read_text() == after
 
 
+def test_an_error_that_left_no_artifacts_does_not_keep_the_rest_from_being_scored_again(cli, play):
+    play(ISOLATED)
+    lines = [json.loads(line) for line in (cli.folder / "run/episodes.jsonl").read_text().splitlines()]
+    lost = next(line for line in lines if line["task_key"] == "1")
+    lost |= {"status": "error", "reward": None, "error": {"kind": "sandbox", "phase": "scoring", "message": "gone"}}
+    lost["traces"][0]["artifacts"] = None
+    (cli.folder / "run/episodes.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    play.edit("2")
+    assert (cli("rescore", "run", "--json").json["errors"], rewards(cli)) == (1, {"1": None, "2": 1})
+
+
 @pytest.mark.parametrize("spec", ["", "artifacts=['out']"])
 def test_a_shared_sandbox_sees_what_was_planted_and_cannot_be_graded_again(cli, play, spec):
     assert play(spec)["metrics"] == {"planted": 1}

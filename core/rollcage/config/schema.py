@@ -2,11 +2,21 @@
 
 import re
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import AfterValidator, ConfigDict, Field, field_validator
 
 from rollcage.contracts import Settings
 from rollcage.records import Json, Sampling
+
+
+def _no_secrets(sampling: Sampling) -> Sampling:
+    for key in filter(re.compile(r"api.?key|secret|password|authorization", re.IGNORECASE).search, sampling.extra):
+        raise ValueError(f"extra.{key} would be stored with the run. Use --api-key-env, or model.headers.")
+    return sampling
+
+
+StoredSampling = Annotated[Sampling, AfterValidator(_no_secrets)]
 
 
 class Choice(Settings):
@@ -60,7 +70,7 @@ class AgentSettings(Settings):
     """A further agent. A table that is left out is the top level's, but its harness is `chat`."""
 
     model: Json | None = None
-    sampling: Sampling | None = None
+    sampling: StoredSampling | None = None
     """By default the top level's if the model is, and otherwise none."""
     harness: Choice = Choice(type="chat")
     runtime: Json | None = None
@@ -69,11 +79,18 @@ class AgentSettings(Settings):
     """Its own part of the run's, in tokens and cost."""
     training: bool = False
 
+    @field_validator("budget")
+    @classmethod
+    def _timeless(cls, budget: Budget) -> Budget:
+        if budget.seconds:
+            raise ValueError("an agent's budget is in tokens and cost. For time, use its limits.seconds.")
+        return budget
+
 
 class Config(Settings):
     taskset: Json = Field(default_factory=dict)
     model: Json = Field(default_factory=dict)
-    sampling: Sampling = Sampling()
+    sampling: StoredSampling = Sampling()
     harness: Choice = Choice(type="chat")
     env: Choice = Choice(type="single")
     agents: dict[str, AgentSettings] = Field(default_factory=dict)
@@ -85,10 +102,3 @@ class Config(Settings):
     budget: Budget = Budget()
     deadlines: Deadlines = Deadlines()
     run: RunSettings = RunSettings()
-
-    @field_validator("sampling")
-    @classmethod
-    def _no_secrets(cls, sampling: Sampling) -> Sampling:
-        for key in filter(re.compile(r"api.?key|secret|password|authorization", re.IGNORECASE).search, sampling.extra):
-            raise ValueError(f"extra.{key} would be stored with the run. Use --api-key-env, or model.headers.")
-        return sampling

@@ -30,10 +30,15 @@ class Outcome(BaseModel):
     usage: Usage = NO_USAGE
     seconds: dict[str, float] = Field(default_factory=dict)
     started: datetime | None = None
-    rescored: int = 0
-    """How often it has been scored again. Each time adds a line, whose `usage` is that of the scoring alone."""
+    rescoring: Usage | None = None
+    """On a line that scoring again has added, the part of `usage` that no earlier line holds."""
     policy_version: int | None = None
     """As the trainer that asked for it said."""
+
+    @property
+    def spent(self) -> Usage:
+        """What this line adds to the run's total."""
+        return self.usage if self.rescoring is None else self.rescoring
 
 
 class Episode(Outcome):

@@ -41,7 +41,9 @@ class Cast:
     """With `model`, what a job asks of the agents that are being trained."""
 
     def __getitem__(self, name: str) -> "Agent":
-        return Agent(name, self.roles.get(name) or self.roles[""], self)
+        if not (role := self.roles.get(name) or self.roles.get("")):  # as in a rescoring
+            raise RewardError(f"the agent {name} has no model. Name one with --set agents.{name}.model.name=MODEL.")
+        return Agent(name, role, self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,12 +98,17 @@ class Agent:
                     await seated.aclose()
 
             # An env may have caught a failure and gone on.
-            if not trace.error and type(task) is not Task and self.name != JUDGE:
+            if not trace.error and self._is_scored(task):
                 async with (
                     Stage(trace, "scoring", RewardError, deadlines.scoring),
                     grading.open(leave=stack.aclose) if grading else nullcontext() as sandbox,
                 ):
                     await scorer.score(self.cast.roles[MAIN], sandbox)
+
+    def _is_scored(self, task: Task) -> bool:
+        if type(task) is Task:
+            return self.name == MAIN and self.role.backends.reward is not None
+        return self.name != JUDGE
 
     def _policy(self) -> tuple[str | None, Sampling]:
         cast, sampling = self.cast, self.role.config.sampling

@@ -6,7 +6,7 @@ from typing import Any
 
 from rollcage.concurrency import call
 from rollcage.contracts import Agents
-from rollcage.errors import RewardError
+from rollcage.errors import Halted, RewardError
 from rollcage.records import Score, Trace
 from rollcage.rollout.role import Role
 from rollcage.rollout.stage import blame
@@ -58,6 +58,8 @@ class Scorer:
         arguments = {name: self._offered[name] for name in wants(type(self._task), method)}
         try:
             return await call(getattr(self._task, method), **arguments)
+        except Halted:
+            raise
         except Exception as error:
             blamed = blame(error, RewardError, f"{mark.role} {mark.name}")
         raise blamed

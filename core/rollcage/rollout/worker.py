@@ -1,5 +1,6 @@
 """Holds a run's backends, and plays episodes on them."""
 
+import re
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from pathlib import Path
@@ -47,7 +48,8 @@ class Worker:
             meter = self.meter.part(f"agents.{name}.", settings.budget)
             role = Role(of_agent(self.config, settings), meter, self.redact, self.main)
         except UsageError as error:
-            raise UsageError(f"agents.{name}: {error}") from None
+            hint = f" Flags do not reach this model: its keys are under agents.{name}.model."
+            raise UsageError(f"agents.{name}: {error}{hint if re.search(' -[-m]', str(error)) else ''}") from None
         role.training = settings.training
         return role
 
@@ -97,32 +99,40 @@ class Worker:
         cast = Cast(self._roles, episode, self.folder, model, sampling)
         await _settle(episode, self.main.backends.env.run(own_copy(task), cast), 0)
 
-    async def rescore(self, task: Task, episode: Episode) -> None:
-        """Score a stored episode again. Its usage becomes that of this scoring. Raises `UsageError`."""
+    async def rescore(self, task: Task, episode: Episode) -> bool:
+        """Score a stored episode again, unless its error left nothing to grade. Raises `UsageError`."""
         own = [trace for trace in episode.traces if trace.agent != JUDGE]
         if len(own) != 1 or "rewards" in self.main.backends.env.capabilities:
             raise UsageError(
                 f"The env {self.config.env.type} has a part in the rewards, so they cannot be given again."
             )
         [trace], wanted = own, scoring_wants(task, self.main)
-        isolated = trace.artifacts is not None and combined(self.main.fleets.defaults, task.sandbox)[0].grader
+        grader = combined(self.main.fleets.defaults, task.sandbox)[0].grader
+        isolated = grader and trace.artifacts is not None
+        if episode.error and grader and "sandbox" in wanted and not isolated:
+            return False
         if "servers" in wanted or ("sandbox" in wanted and not isolated):
             raise UsageError(
                 f"A reward of {type(task).__name__} needs the rollout's own sandbox or servers, which are gone. "
                 "To be graded again, a task needs a sandbox.grader, and must have been played with sandbox.artifacts."
             )
         episode.task, episode.traces = task.model_dump(mode="json", warnings=False), own
-        episode.status, episode.reward, episode.error, episode.rewards = "cancelled", None, None, {}
-        episode.rescored, episode.usage = episode.rescored + 1, Usage()
+        episode.status, episode.reward, episode.error = "cancelled", None, None
+        episode.rewards, episode.metrics, episode.usage = {}, {}, trace.usage
         trace.error, trace.rewards = None, {}
+        for mark in marked(type(task), "metric").values():  # any other may be an env's, which cannot be had again
+            trace.metrics.pop(mark.name, None)
         await _settle(episode, self._score(own_copy(task), trace, episode, boxed="sandbox" in wanted), 1)
+        episode.rescoring = sum((judge.usage for judge in episode.traces[1:]), Usage())
+        return True
 
     async def _score(self, task: Task, trace: Trace, episode: Episode, *, boxed: bool) -> Trace:
         fleets, deadline = self.main.fleets, self.config.deadlines.scoring
         spec, _ = combined(fleets.defaults, task.sandbox)
         box = grading.grader(fleets, spec, trace.artifacts or (), self.folder or Path()) if boxed else nullcontext()
         async with Stage(trace, "scoring", RewardError, deadline), box as sandbox:
-            scorer = Scorer(task, trace, Cast(self._roles, episode, self.folder), Toolbox([]), deadline)
+            named = {name: role for name, role in self._roles.items() if name}
+            scorer = Scorer(task, trace, Cast(named, episode, self.folder), Toolbox([]), deadline)
             await scorer.score(self.main, sandbox)
         return trace
 
@@ -145,14 +155,20 @@ async def _settle(episode: Episode, playing: Awaitable[Trace], counted: int) -> 
     except Halted:
         pass
     except Exception as error:
-        traced = [trace.error for trace in episode.traces if trace.error and isinstance(error, RolloutError)]
-        episode.status = "error"
-        episode.error = traced[-1] if traced else failure(blame(error, EnvError), "agent")
+        episode.status, episode.error = "error", _cause(episode, error)
     finally:
         for trace in episode.traces[counted:]:
             episode.usage += trace.usage
             for name, seconds in trace.seconds.items():
                 episode.seconds[name] = episode.seconds.get(name, 0) + seconds
+
+
+def _cause(episode: Episode, error: Exception) -> Failure:
+    """Whatever goes wrong with a judge goes wrong in the episode's scoring, and is not its agent's doing."""
+    for trace in reversed(episode.traces if isinstance(error, RolloutError) else []):
+        if trace.error:
+            return trace.error.model_copy(update={"phase": "scoring"}) if trace.agent == JUDGE else trace.error
+    return failure(blame(error, EnvError), "scoring" if isinstance(error, RewardError) else "agent")
 
 
 def _unrecordable(episode: Episode, error: ValueError) -> None:

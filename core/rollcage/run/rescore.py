@@ -18,6 +18,7 @@ from rollcage.tasks.task import Task
 
 # What can change, since the agent saw none of it.
 CHANGEABLE = ("reward", "agents", "runtime", "deadlines", "run.concurrency", "run.passing")
+_SCORING = ("model", "env", "agents", "reward", "runtime", "deadlines")  # a server's own, if one played the run
 
 
 async def rescore(run: Run, changes: Mapping[str, Any]) -> int:
@@ -25,10 +26,9 @@ async def rescore(run: Run, changes: Mapping[str, Any]) -> int:
     for key in changes:
         if not any(key == name or key.startswith(f"{name}.") for name in CHANGEABLE):
             raise UsageError(f"{key} cannot change in a rescoring. These can: {', '.join(CHANGEABLE)}.")
-    stored = run.manifest.config | {"executor": None} | ({"reward": None} if "reward.type" in changes else {})
-    plan = Plan(
-        override(stored | {"model": stored.get("model") or (run.manifest.served or {}).get("model", {})}, changes)
-    )
+    served = {name: table for name, table in (run.manifest.served or {}).items() if name in _SCORING}
+    stored = run.manifest.config | served | {"executor": None} | ({"reward": None} if "reward.type" in changes else {})
+    plan = Plan(override(stored, changes))
     assert isinstance(plan.venue, Here)
     with destination.locked(run.path) as writer, tempfile.TemporaryFile(dir=run.path) as draft:
         run, worker = Run(run.path), plan.venue.worker
@@ -50,7 +50,8 @@ async def rescore(run: Run, changes: Mapping[str, Any]) -> int:
             for line in draft:
                 writer.append(line[:-1])
             resolved = plan.resolved()
-            run.manifest.config |= {name: resolved[name] for name in ("reward", "agents", "run")}
+            run.manifest.config["run"] = resolved["run"]
+            (run.manifest.served or run.manifest.config).update(reward=resolved["reward"], agents=resolved["agents"])
             run.manifest.save(run.path)
         except OSError as error:
             raise UsageError(f"Cannot write to {run.path}: {error.strerror}. Make room, and rescore again.") from None
@@ -78,7 +79,8 @@ async def _lane(episodes: Iterator[Episode], tasks: Mapping[str, Task], worker: 
     changed = 0
     for episode in episodes:
         before = episode.reward
-        await worker.rescore(tasks[episode.task_key], episode)
+        if not await worker.rescore(tasks[episode.task_key], episode):
+            continue
         if episode.reward is None and before is not None:
             cause = (
                 f"{episode.error.message}\n{episode.error.traceback or ''}" if episode.error else "the budget is spent"

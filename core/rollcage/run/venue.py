@@ -102,6 +102,11 @@ class Elsewhere:
     def check(self) -> None:
         if not self._config.taskset.get("id") and self._here:
             raise UsageError("Workers load the taskset for themselves, so name its file instead of handing it over.")
+        for name, agent in self._config.agents.items():
+            if agent.budget.tokens or agent.budget.cost:
+                raise UsageError(
+                    f"agents.{name}.budget cannot be kept across workers. Use its limits, or the run's budget."
+                )
         self._executor.check()
         if self._here and "remote" not in self._executor.capabilities:
             self._here.check()

@@ -142,7 +142,7 @@ class Run:
         for number, outcome in self._records(Outcome):
             if outcome.task_key not in dropped:
                 latest[f"{outcome.rollout} {outcome.task_key}"] = number
-            usage += outcome.usage
+            usage += outcome.spent
         return _Index(set(latest.values()), usage)
 
     def _latest(self, record: type[R]) -> Iterator[R]:

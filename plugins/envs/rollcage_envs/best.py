@@ -30,9 +30,11 @@ class BestOfN(Env):
             await asyncio.gather(*attempts, return_exceptions=True)
         traces = [attempt.result() for attempt in attempts]
         rewards = [trace.reward or 0 for trace in traces]
+        best = rewards.index(max(rewards))
         for number, trace in enumerate(traces):
+            trace.training = trace.training and number == best  # the others did not earn the episode's reward
             trace.metrics["mean_of_n"] = statistics.fmean(rewards)
             if self.config.margin:
                 lead = rewards[number] - statistics.fmean(rewards[:number] + rewards[number + 1 :])
                 trace.rewards["margin"] = rc.Score(value=lead, weight=self.config.margin)
-        return traces[rewards.index(max(rewards))]
+        return traces[best]

@@ -56,7 +56,7 @@ def players(env):
 EXPECTED = {
     "user-sim": ({"done": 1}, [("agent", 2, True), ("user", 2, False)]),
     "scripted-user": ({"done": 1}, [("agent", 2, True)]),
-    "best-of-n": ({"done": 1, "margin": 1}, [("agent", 1, True)] * 3),
+    "best-of-n": ({"done": 1, "margin": 1}, [("agent", 1, False), ("agent", 1, False), ("agent", 1, True)]),
     "agent-judge": ({"done": 0, "judge": 1}, [("agent", 1, True), ("judge", 2, False)]),
 }
 
@@ -91,7 +91,8 @@ async def test_it_is_cancelled_leaves_nothing_and_is_resumed_to_the_end(env, set
         assert not list((tmp_path / "boxes").iterdir())
     with ScriptedModel(players(env)) as model:
         [episode] = await play()
-    traces = [(trace.agent, len(trace.turns), trace.training) for trace in episode.traces]
+    traces = sorted((trace.agent, len(trace.turns), trace.training) for trace in episode.traces)
+    assert all(trace.reward == episode.reward for trace in episode.traces if trace.training)
     assert (episode.error, episode.rewards, traces) == (None, *EXPECTED[env])
 
 

@@ -63,11 +63,66 @@ def test_a_judge_gets_a_second_chance_and_its_failure_is_no_zero(judged):
     assert judged("Paris.", lambda call: verdict(call, True) if call.turn else "Hm.")[0].reward == 1
     episode, _ = judged("Paris.", Fault(500))
     assert (episode.reward, episode.error.kind, episode.traces[1].error.kind) == (None, "provider", "provider")
+    assert episode.error.phase == "scoring"
+
+
+@pytest.mark.parametrize("reply", ["Rude words.</think>Paris.", "Models write <think> first. Paris."])
+def test_only_reasoning_that_opens_a_reply_is_kept_from_the_judge(judged, reply):
+    assert reply in judged(reply, lambda call: verdict(call, True))[1][0].prompt
+
+
+def test_a_weighted_rubric_from_a_flag_and_a_judge_for_a_rescoring(cli):
+    (cli.folder / "quiz.csv").write_text("prompt,answer\nCapital?,Paris\n")
+    with ScriptedModel("Paris.") as model:
+        first = cli("eval", "quiz.csv", "-m", "m", "--base-url", model.url, "-o", "run", "--json").json["usage"]
+    words = ("rescore", "run", "--reward", "rubric", "--set", "reward.rubric={Short = 3, Kind = 1}", "--json")
+    assert "--set agents.judge.model.name=" in cli(*words).err
+    with ScriptedModel(lambda call: verdict(call, True, False)) as model:
+        words += ("--set", "agents.judge.model.name=wise", "--set", f"agents.judge.model.base_url={model.url}")
+        once, twice = (cli(*words).json for _ in range(2))
+    [episode] = rc.Run(cli.folder / "run")
+    played, judged = first["output_tokens"], episode.traces[1].usage.output_tokens
+    assert (once["mean_reward"], episode.usage.output_tokens) == (0.75, played + judged)
+    assert twice["usage"]["output_tokens"] == played + 2 * judged > played > 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({"agents.judge.sampling.extra.api_key": "k"}, "would be stored"),
+        ({"agents.judge.budget.seconds": 5}, "limits.seconds"),
+        ({"agents.judge.model.name": "wise"}, "under agents.judge.model"),
+    ],
+)
+def test_an_agents_table_is_checked(evaluate, settings, complaint):
+    with pytest.raises(UsageError, match=complaint):
+        evaluate([Ask(prompt="?")], "", settings, reward="judge")
+
+
+def test_a_plain_task_gets_the_named_reward(judged):
+    episode, _ = judged(
+        "Paris.", lambda call: verdict(call, True), rc.Task(prompt="?"), "rubric", **{"reward.rubric": "Short."}
+    )
+    assert episode.reward == 1
+
+
+def test_a_budget_that_ends_inside_a_tasks_own_reward_cancels_the_episode(evaluate):
+    class Asking(rc.Task):
+        @rc.reward
+        async def asked(self, agents):
+            return bool((await agents["judge"].run(rc.Task(prompt="Well?"))).last_reply)
+
+    assert evaluate([Asking(prompt="?")], "Paris.", {"budget.tokens": 1}).episodes[0].status == "cancelled"
 
 
 @pytest.mark.parametrize(
     ("rubric", "reward"),
-    [("Short.\r\n\r\nTrue.\nKind.", 2 / 3), ('["a", "b", "c"]', 2 / 3), ({"Short.": 3, "True.": 1, "Rude.": -1}, 0.5)],
+    [
+        ("Short.\r\n\r\nTrue.\nKind.", 2 / 3),
+        (' [\n "a", "b", "c"]', 2 / 3),
+        ("[x] a\nb\nc", 2 / 3),
+        ({"Short.": 3, "True.": 1, "Rude.": -1}, 0.5),
+    ],
 )
 def test_a_rubric(judged, rubric, reward):
     episode, _ = judged(
@@ -92,6 +147,13 @@ def test_math_from_many_rollouts_survives_an_expression_that_never_finishes(eval
         r"$\boxed{(x+1)^2}$": (["7", "$x^2+2x+1$"], 1),
         r"\boxed{3}": ("work\n#### 4", 0),
         r"<think>\boxed{4}</think>No idea.": ("4", 0),
+        r"\boxed{0.0025}": ("2.5e-3", 1),
+        "About 6.02E23.": (r"6.02 \times 10^{23}", 1),
+        r"\boxed{1e-08}": ("0.00000001", 1),
+        r"\boxed{0.00000002}": ("1e-08", 0),
+        r"\boxed{0}": ("1e-20", 0),
+        r"\boxed{2e-1}": ("2e - 1", 1),
+        r"\boxed{0.033333}": ("1/30", 1),
         r"\boxed{9^{9^{9^{9^{9}}}}}": ("4", 0),
     }
     tasks = [Ask(prompt=reply, answer=answer) for reply, (answer, _) in cases.items()]

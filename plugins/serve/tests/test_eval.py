@@ -91,3 +91,16 @@ def test_a_wrong_server_is_a_usage_error_that_shows_no_secret(cli, file, serve, 
         ]:
             run = cli("eval", file, "--server", server, env={"ROLLCAGE_TOKEN": token})
             assert (run.returncode, complaint in run.err, TOKEN in run.err) == (2, True, False), run.err
+
+
+def test_a_served_run_is_scored_again_with_the_servers_reward(cli, serve, tmp_path):
+    (data := tmp_path / "sums.csv").write_text("question,answer\nyes indeed,yes\n")
+    url = serve("--reward", "contains", taskset=data).url
+    assert cli("eval", data, "--server", url, "-o", "run", "--json").json["rewards"] == {"contains": 1}
+    assert cli("rescore", "run", "--json").json["rewards"] == {"contains": 1}
+    assert cli("resume", "run").returncode == 0
+
+
+def test_an_agents_budget_is_refused_with_workers(cli, file, model):
+    run = cli("eval", file, "-m", "m", "--base-url", model.url, "--workers", 2, "--set", "agents.judge.budget.tokens=9")
+    assert (run.returncode, "agents.judge.budget" in run.err) == (2, True)

@@ -12,7 +12,7 @@ Origin = Literal["fresh", "replay", "duplicate"]
 
 def agent_may_have_caused(outcome: Outcome) -> bool:
     """Whether it ended in an error that a policy could learn to bring about."""
-    if not (error := outcome.error) or error.kind in ("provider", "executor"):
+    if not (error := outcome.error) or error.kind in ("provider", "executor", "env"):
         return False
     return error.phase == "agent" or (error.phase, error.kind) == ("scoring", "sandbox")  # wrecked by its last act
 

@@ -37,9 +37,9 @@ def test_25_an_error_takes_no_part_in_the_baseline(group):
 
 def test_the_floor_is_only_for_errors_that_the_agent_may_have_caused(group):
     buffer = buffer_with(error_floor=-1)
-    others = OUTAGE, ("sandbox", "provision"), ("reward", "scoring"), "cancelled"
+    others = OUTAGE, ("sandbox", "provision"), ("reward", "scoring"), ("env", "agent"), "cancelled"
     assert group(buffer, 1, WRECK, *others, ("sandbox", "scoring"), 1).advantages == [1, -1, -1, 1]
-    assert buffer.agent_error_rate == 2 / 8
+    assert buffer.agent_error_rate == 2 / 9
 
 
 def test_advantages_scale_and_flat_groups_are_exactly_flat(group):

@@ -54,7 +54,7 @@ class Index:
             self._lines += line.endswith(b"\n")
             if outcome:
                 self._entries[outcome.task_key, outcome.rollout] = Entry(self._position, outcome)
-                self._usage += outcome.usage
+                self._usage += outcome.spent
             elif not line.isspace():
                 self._damaged.append(self._lines)
             self._position += len(line)
