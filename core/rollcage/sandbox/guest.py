@@ -498,7 +498,18 @@ JOBS: dict[str, Callable[..., Any]] = {
 }
 
 
+def become_init() -> None:
+    """Returns in a child. What stays behind as process 1 holds no end of the link, which /proc would give away."""
+    if guest := os.fork():
+        os.closerange(0, 3)
+        while os.wait()[0] != guest:
+            pass
+        os._exit(0)
+
+
 def main() -> None:
+    if os.getpid() == 1:
+        become_init()
     with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as file:
         if b"\0LC_CTYPE=" not in b"\0" + file.read():
             environment.pop("LC_CTYPE", None)  # Python set it for itself

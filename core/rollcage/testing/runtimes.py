@@ -188,6 +188,10 @@ class RuntimeConformance:
             await box.exec("for fd in /proc/1/fd/1 /proc/$PPID/fd/1; do printf 'not a frame' > $fd; done")
             assert (await box.exec("echo still here")).stdout == "still here\n"
 
+    async def test_an_orphan_is_reaped(self, box: Sandbox) -> None:
+        orphan = "pid=$(sh -c 'sleep 0.1 >/dev/null 2>&1 & echo $!'); while [ -e /proc/$pid ]; do sleep 0.05; done"
+        assert (await box.exec(orphan, timeout=_PATIENCE)).exit_code == 0
+
     async def test_files_and_their_errors(self, box: Sandbox) -> None:
         for path, content in [("empty", b""), ("new/deep/é x.bin", _EVERY_BYTE), ("new/deep/é x.bin", b"shorter\r\n")]:
             await box.write(path, content)

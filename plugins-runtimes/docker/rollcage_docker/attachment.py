@@ -114,3 +114,19 @@ class Attachment:
         while await self.read():  # only what has arrived already
             pass
         return self._errors.decode(errors="replace").strip()
+
+
+class Unstarted:
+    """The pipe of a program that the engine could not run."""
+
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+
+    async def read(self) -> bytes:
+        return b""
+
+    async def write(self, data: bytes) -> None:
+        raise BrokenPipeError(self._reason)
+
+    async def close(self) -> str:
+        return self._reason

@@ -16,7 +16,7 @@ from rollcage import SandboxSpec
 from rollcage.contracts import Box, Composer, Pipe, Runtime, RuntimeSettings
 from rollcage.errors import SandboxError, UsageError
 from rollcage_docker import projects
-from rollcage_docker.attachment import Attachment
+from rollcage_docker.attachment import Attachment, Unstarted
 from rollcage_docker.engine import Engine, Json, Refused
 from rollcage_docker.images import Image, Images
 
@@ -141,13 +141,12 @@ class Docker(Runtime):
             raise SandboxError(f"{self.title} has no unstarted container named {name}.")
         await self._remove(name, lambda api: api.remove_container(name, v=True, force=True))
         await self._create(name, container, argv)
-        pipe = await Attachment.open(self.engine, name)
         try:
-            await self.engine.call("start the container", lambda api: api.start(name))
-        except BaseException:
-            await pipe.close()
+            return await self._start(name)
+        except SandboxError as error:
+            if argv[0] in str(error):  # the image lacks the program, which the core can mend with a kit
+                return Unstarted(str(error))
             raise
-        return pipe
 
     async def destroy(self, name: str) -> None:
         self._unstarted.pop(name, None)
@@ -171,7 +170,7 @@ class Docker(Runtime):
     def container(self, name: str, image: Image, spec: SandboxSpec, mounts: Mapping[str, Path]) -> Json:
         """The body of the API's `/containers/create`, but for the command."""
         host: Json = {
-            "Init": True,
+            "Init": False,  # the guest has its own, since the engine's would hold the link open to commands
             "SecurityOpt": ["no-new-privileges"],
             "LogConfig": {"Type": "none"},  # or the engine would keep all the link's traffic on disk
             "NetworkMode": "bridge" if spec.network == "open" else "none",
@@ -222,6 +221,15 @@ class Docker(Runtime):
         box, self._mains[name] = await self.service(name, "main")
         workdir = Box.workdir if box.workdir == "/" else box.workdir
         return replace(box, workdir=workdir, services=[*composer.services(file)], neighbours=composer.hosts(file))
+
+    async def _start(self, name: str) -> Pipe:
+        pipe = await Attachment.open(self.engine, name)
+        try:
+            await self.engine.call("start the container", lambda api: api.start(name))
+        except BaseException:
+            await pipe.close()
+            raise
+        return pipe
 
     async def _remove(self, name: str, request: Callable[[Any], object]) -> None:
         # An engine refuses a container that another process is removing, and then no longer knows it.
