@@ -29,7 +29,9 @@ def main(command: list[str]) -> int:
         os.execvp(command[1], command[1:])
     kept = {name: value for name, value in os.environ.items() if name in ("PATH", "CI") or name.startswith("ROLLCAGE_")}
     with tempfile.TemporaryDirectory(prefix="home-") as home:
-        return subprocess.call([*namespace(), *command], env={**kept, "HOME": home, "LANG": "C.UTF-8"})
+        # Any user is root in here, and pytest would take the real root's folder for its own.
+        own = {"HOME": home, "USER": f"confined{os.geteuid()}"}
+        return subprocess.call([*namespace(), *command], env={**kept, **own, "LANG": "C.UTF-8"})
 
 
 if __name__ == "__main__":

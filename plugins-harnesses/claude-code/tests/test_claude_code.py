@@ -54,7 +54,8 @@ def test_it_reads_the_projects_notes_and_leaves_no_files(attempt, job):
         async def setup(self, sandbox: rc.Sandbox) -> None:
             await sandbox.write("CLAUDE.md", "Indent with three spaces.")
 
-    run = attempt(Noted(prompt="Hi"), [calls("Bash", command='find . "$HOME" -mindepth 1'), "Done."])
+    find = 'find . "$HOME" -mindepth 1 -name .cache -prune -o -print'  # its logs there cannot be moved alone
+    run = attempt(Noted(prompt="Hi"), [calls("Bash", command=find), "Done."])
     assert any("Indent with three spaces." in message.text for message in run.calls[0].messages)
     listing = next(message.text for message in run.calls[1].messages if message.role == "tool")
     assert listing.partition("<system-reminder>")[0].split() == ["./CLAUDE.md"]

@@ -92,7 +92,7 @@ def _url(listener: socket.socket) -> str:
 def _reserve_stdout() -> Iterator[Callable[[str], None]]:
     """Yields the only way to write to it. What the taskset and libraries print goes to stderr."""
     sys.stdout.flush()
-    with os.fdopen(os.dup(1), "w") as reserved:
+    with os.fdopen(os.dup(1), "w") as reserved, contextlib.redirect_stdout(sys.stderr):
         os.dup2(2, 1)
         try:
             yield lambda line: print(line, file=reserved, flush=True)
