@@ -142,7 +142,8 @@ def test_the_features_of_a_task(write, play, cli):
     episodes = play()
     assert rewards(episodes) == expected
     assert (episodes["json"].metrics, episodes["mean"].metrics) == ({"x": 3}, {"one/reward": 0.5, "two/reward": 1})
-    assert "which is gone" in cli("rescore", play.run.path).err
+    refused = cli("rescore", play.run.path)
+    assert (refused.returncode, "needs a sandbox.grader" in refused.err) == (2, True)
 
 
 def test_a_separate_verifier_can_score_again(write, play, cli):
