@@ -134,12 +134,18 @@ def test_kill_9_with_compose_services(started, name, tmp_path):
 @pytest.mark.parametrize("name", RUNTIMES)
 @pytest.mark.confined
 def test_a_suspended_host_keeps_its_sandboxes(started, name):
-    run = started(name)
-    with run.playing(1, [calls("bash", command="sleep 2"), "Done."], silence=4):
+    async def script(call):
+        while call.turn and not woken:  # or the run might end before it is suspended
+            await asyncio.sleep(0.05)
+        return "Done." if call.turn else calls("bash", command="sleep 2")
+
+    run, woken = started(name), False
+    with run.playing(1, script, silence=4):
         run.process.send_signal(signal.SIGSTOP)
         time.sleep(8)
         assert len(run.sleepers()) == 2
         run.process.send_signal(signal.SIGCONT)
+        woken = True
         assert json.loads(run.process.communicate(timeout=120)[0])["mean_reward"] == 1
     assert until(lambda: not run.remains(), 60), run.remains()
 
