@@ -1,6 +1,5 @@
 """Turns conda-forge packages into a cached folder."""
 
-import asyncio
 import hashlib
 import json
 import logging
@@ -12,6 +11,7 @@ from pathlib import Path
 import platformdirs
 
 from rollcage.errors import SandboxError
+from rollcage_kits.tethered import problem_of
 
 log = logging.getLogger("rollcage.kits")
 
@@ -47,19 +47,4 @@ async def folder(recipe: Recipe) -> Path:
 async def _install(recipe: str, path: Path) -> str | None:
     """What went wrong, if anything. Rattler gets a process of its own, as its threads cannot be cancelled."""
     argv = [sys.executable, "-P", "-m", "rollcage_kits.installer", recipe, str(path)]
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
-        *argv, stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.STDOUT, start_new_session=True
-    )
-    assert process.stdin
-    assert process.stdout
-    try:
-        output = await asyncio.wait_for(process.stdout.read(), SECONDS)
-    except TimeoutError:
-        return f"it took more than {SECONDS:g} seconds."
-    finally:
-        process.stdin.close()  # which ends it
-        await process.wait()
-    if process.returncode == 0:
-        return None
-    return output.decode(errors="replace").strip().rpartition("\n")[2] or f"exit status {process.returncode}."
+    return await problem_of(argv, SECONDS, lambda output: output.strip().rpartition("\n")[2])

@@ -18,6 +18,7 @@ from pydantic import AfterValidator, Field
 from rollcage.contracts import Kit, Packed, Settings
 from rollcage.errors import SandboxError
 from rollcage_kits import conda
+from rollcage_kits.tethered import problem_of
 
 log = logging.getLogger("rollcage.kits")
 
@@ -120,23 +121,12 @@ async def _install(prefix: Path, cpu: str) -> str | None:
     for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):  # Node reads only its own name
         if bundle := env.get(variable):
             env.setdefault("NODE_EXTRA_CA_CERTS", bundle)
-    pipe, merged = asyncio.subprocess.PIPE, asyncio.subprocess.STDOUT
-    process = await asyncio.create_subprocess_exec(
-        *argv, stdin=pipe, stdout=pipe, stderr=merged, env=env, cwd=prefix, umask=0o022, start_new_session=True
-    )
-    assert process.stdin
-    assert process.stdout
-    try:
-        output = await asyncio.wait_for(process.stdout.read(), SECONDS)
-    except TimeoutError:
-        return f"it took more than {SECONDS:g} seconds."
-    finally:
-        process.stdin.close()  # which ends it
-        await process.wait()
-    if process.returncode == 0:
-        return None
-    words = output.decode(errors="replace").replace("npm error", "").split()
-    return re.sub(r"(?<=://)[^/\s]*@", "", " ".join(words))[-1000:] or f"exit status {process.returncode}."
+    return await problem_of(argv, SECONDS, _complaint, env=env, cwd=prefix, umask=0o022)
+
+
+def _complaint(output: str) -> str:
+    words = output.replace("npm error", "").split()
+    return re.sub(r"(?<=://)[^/\s]*@", "", " ".join(words))[-1000:]
 
 
 def _begin(config: NpmKit.Config, prefix: Path) -> None:
