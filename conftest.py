@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import tomllib
+from contextlib import asynccontextmanager
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,7 +17,14 @@ import pytest
 from hypothesis import settings
 
 import rollcage as rc
+from rollcage.config.backends import Backends, parse
+from rollcage.contracts import Redactor
 from rollcage.errors import UsageError
+from rollcage.gateway.gateway import Gateway
+from rollcage.gateway.meter import Meter
+from rollcage.gateway.server import GatewayServer
+from rollcage.gateway.upstream import Upstream
+from rollcage.recording.recorder import Recorder
 from rollcage.testing import ScriptedModel
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
@@ -198,3 +206,38 @@ def command(tmp_path, monkeypatch, capfd):
         return SimpleNamespace(returncode=status, out=out, err=err, json="--json" in words and json.loads(out))
 
     return command
+
+
+@pytest.fixture
+def gateway():
+    """The gateway's server with one rollout admitted, in front of a scripted model that speaks `dialect`."""
+
+    async def never():
+        return None
+
+    @asynccontextmanager
+    async def gateway(script, dialect, stream=False, **tables):
+        with ScriptedModel(script) as model:
+            table = {"name": "real", "base_url": model.url, "dialect": dialect, "stream": stream, "retries": 0}
+            config = parse({"model": table, **tables})
+            provider, face, trace = Backends.of(config).provider, GatewayServer("real"), rc.Trace()
+            rollout = Gateway(
+                Recorder(trace, "episode", 0, lambda event: None),
+                Upstream(provider, Meter(config.budget), Redactor()),
+                config.sampling,
+                config.limits,
+                never,
+            )
+            try:
+                await provider.start()
+                await face.start()
+                async with face.admitting(rollout) as token:
+                    url = f"http://127.0.0.1:{face.port}"
+                    yield SimpleNamespace(
+                        url=url, token=token, trace=trace, calls=model.calls, face=face, rollout=rollout
+                    )
+            finally:
+                await face.close()
+                await provider.close()
+
+    return gateway

@@ -219,6 +219,10 @@ def local_model():
     assert (episode.error, episode.reward) == (None, 1), episode
 
 
+def gemini():
+    solved("counter.py", BUMP, {"model.dialect": "gemini"})
+
+
 def mcp():
     solved("counter.py", BUMP, {"tools.counter.placement": "colocated"}, runtime="subprocess")
 
@@ -339,7 +343,7 @@ def tinker():
 
 
 JOBS = {
-    **{job.__name__: job for job in (skyrl, tinker, verl)},
+    **{job.__name__: job for job in (gemini, skyrl, tinker, verl)},
     **{job.__name__: job for job in (acp, audit, benchmarks, browser, compose, envs, harbor, hud, judges, kits)},
     **{job.__name__: job for job in (images, inspect, mcp, otel, ray, replay, serve, sweep, train, trl, viewer)},
     **dict.fromkeys(("apptainer", "bubblewrap", "docker", "podman", "e2b", "modal", "prime"), sort),

@@ -43,13 +43,7 @@ class CommandHarness(Harness):
         for path in self.config.files:
             await sandbox.upload(path, f"{home}/{path.resolve().name}")
         gateway = await seat.doors.gateway()
-        env = {
-            **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{gateway.url}/v1"),
-            **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), gateway.token),
-            "ANTHROPIC_BASE_URL": gateway.url,
-            "ROLLCAGE_HOME": home,
-            "ROLLCAGE_MODEL": seat.model,
-        }
+        env = {**gateway.variables, "ROLLCAGE_HOME": home, "ROLLCAGE_MODEL": seat.model}
         if seat.skills:
             env["ROLLCAGE_SKILLS"] = f"{home}/skills"
             await seat.install_skills(env["ROLLCAGE_SKILLS"])

@@ -4,7 +4,7 @@ from rollcage.concurrency import uninterrupted
 from rollcage.contracts.backend import Backend, Register, Settings
 from rollcage.contracts.cloud import CloudRuntime, Trouble
 from rollcage.contracts.composer import Composer
-from rollcage.contracts.dialect import Assembler, Dialect, Event
+from rollcage.contracts.dialect import Assembler, Dialect, Event, RequestHead
 from rollcage.contracts.env import Agent, Agents, Env, GrowingTools, Rollout
 from rollcage.contracts.executor import Executor
 from rollcage.contracts.folders import FolderRuntime
@@ -60,6 +60,7 @@ __all__ = [
     "Redactor",
     "Register",
     "RemotePipe",
+    "RequestHead",
     "Reward",
     "Rollout",
     "RoutedSettings",

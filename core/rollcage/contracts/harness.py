@@ -1,9 +1,9 @@
 """A harness is the program that the model runs in."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -45,13 +45,15 @@ class Endpoint:
     url: str
     token: str
     """Sent as a bearer token. It dies with the rollout."""
+    variables: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """For the gateway: the environment variables that lead each dialect's usual clients to it."""
 
 
 class Doors(Protocol):
     """The endpoints by which an agent in a sandbox reaches the host. Each is opened when first asked for."""
 
     async def gateway(self) -> Endpoint:
-        """Every dialect, under `/v1`, which the URL does not include. Any model name leads to the run's model."""
+        """Every dialect, at its own paths, such as `/v1/messages`. Any model name leads to the run's model."""
 
     async def tools(self) -> Endpoint | None:
         """The task's tools as an MCP server over HTTP, or None if there are none."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import logging
 import math
 import secrets
 from collections import OrderedDict
@@ -16,10 +15,8 @@ from aiohttp import web
 from rollcage.contracts import Dialect
 from rollcage.errors import ProviderError, RollcageError, describe
 from rollcage.gateway.gateway import Gateway
-from rollcage.plugins.registry import installed
+from rollcage.gateway.routes import add_posts, head_of, working_dialects
 from rollcage.records import Json, Native, Reply, Request, dumps, loads
-
-log = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES = 64 << 20
 KEEP_ALIVE_SECONDS = 10.0
@@ -31,17 +28,6 @@ _MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 
 class _Refusal(Exception):
     """A request that is turned down. Its arguments are an HTTP status and a message."""
-
-
-def working_dialects() -> dict[str, Dialect]:
-    """The installed dialects, by name. A broken one is left out, so that it fails only the agents that speak it."""
-    dialects = {}
-    for entry in installed().entries("dialect"):
-        try:
-            dialects[entry.name] = entry.load()()
-        except Exception as error:
-            log.warning("The dialect %s is not served: %s", entry.name, describe(error))
-    return dialects
 
 
 class _Session:
@@ -78,12 +64,12 @@ class GatewayServer:
         self.port = 0
         self._model = model
         self._sessions: dict[str, _Session] = {}
+        self._dialects = working_dialects()
         app = web.Application(client_max_size=MAX_REQUEST_BYTES)
         app.router.add_get("/v1/models", self._models)
-        for name, dialect in working_dialects().items():
-            app.router.add_post(f"/v1{dialect.route}", partial(self._turn, name, dialect))
-            if dialect.counting_route:
-                app.router.add_post(f"/v1{dialect.counting_route}", partial(self._count, dialect))
+        for name, dialect in self._dialects.items():
+            add_posts(app, dialect.served_paths(), partial(self._turn, name, dialect))
+            add_posts(app, dialect.counting_paths(), partial(self._count, dialect))
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
 
     async def start(self) -> None:
@@ -107,51 +93,62 @@ class GatewayServer:
                     call.cancel()
                 await asyncio.wait(calls)
 
-    def _session(self, http: web.Request) -> _Session:
-        for token in (http.headers.get("Authorization", "").removeprefix("Bearer "), http.headers.get("x-api-key", "")):
+    def client_variables(self, url: str, token: str) -> dict[str, str]:
+        """The environment variables that lead the clients of every dialect to this server."""
+        variables: dict[str, str] = {}
+        for dialect in self._dialects.values():
+            variables |= dialect.client_variables(url, token)
+        return variables
+
+    def _session(self, dialect: Dialect, http: web.Request) -> _Session:
+        for token in dialect.read_keys(head_of(http)):
             if token in self._sessions:
                 return self._sessions[token]
         raise _Refusal(401, "This token is wrong, or its rollout has ended.")
 
-    async def _read(self, dialect: Dialect, http: web.Request) -> tuple[Json, Request]:
-        self._session(http)  # before any of a stranger's body is read
+    async def _read(self, dialect: Dialect, http: web.Request) -> tuple[Json, Request, bool]:
+        """The body, the request that it makes, and whether the reply is to be streamed."""
+        self._session(dialect, http)  # before any of a stranger's body is read
         try:
             body = loads(await http.read())
             request = dialect.read_request(body)
+            streamed = dialect.wants_stream(head_of(http), body)
         except web.HTTPRequestEntityTooLarge:
             raise _Refusal(413, f"The request is over the limit of {MAX_REQUEST_BYTES >> 20} MiB.") from None
         except _MALFORMED as error:
             raise _Refusal(400, f"The request is malformed: {describe(error):.500}") from None
         if not request.messages:
             raise _Refusal(400, "The request has no messages.")
-        return body, request
+        return body, request, streamed
 
     async def _models(self, http: web.Request) -> web.Response:
         try:
-            self._session(http)
+            self._session(self._dialects["chat"], http)
         except _Refusal as refusal:
             return _json({"error": {"type": "authentication_error", "message": refusal.args[1]}}, 401)
         return _json({"object": "list", "has_more": False, "data": [{"id": self._model, "object": "model"}]})
 
     async def _count(self, dialect: Dialect, http: web.Request) -> web.Response:
         try:
-            _, request = await self._read(dialect, http)
+            _, request, _ = await self._read(dialect, http)
         except _Refusal as refusal:
             return _json(dialect.write_error(*refusal.args)[0], refusal.args[0])
         characters = sum(message.characters for message in request.messages) + len(dumps(request.tools))
-        return _json({"input_tokens": characters // 4 + 1})  # an estimate, as asking would be a call off the record
+        estimate = characters // 4 + 1  # asking the provider would be a call off the record
+        return _json(dialect.write_count(estimate))
 
     async def _turn(self, name: str, dialect: Dialect, http: web.Request) -> web.StreamResponse:
         try:
-            body, request = await self._read(dialect, http)
+            body, request, streamed = await self._read(dialect, http)
             headers = {header: http.headers[header] for header in dialect.relayed_headers if header in http.headers}
             request = replace(request, native=Native(name, body, headers))
             retry = http.headers.get("x-stainless-retry-count", "0") != "0"
-            call = self._session(http).call(request, hashlib.sha256(await http.read()).digest(), retry=retry)
+            digest = hashlib.sha256(await http.read()).digest()
+            call = self._session(dialect, http).call(request, digest, retry=retry)
         except _Refusal as refusal:
             return _json(dialect.write_error(*refusal.args)[0], refusal.args[0])
         try:
-            return await _answer(call, request, dialect, http, streamed=bool(body.get("stream")))
+            return await _answer(call, request, dialect, http, streamed=streamed)
         finally:
             call.cancel()  # if the agent has hung up, the model is not left running
 

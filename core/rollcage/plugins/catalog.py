@@ -35,6 +35,7 @@ PLUGINS = {
     "audit": Plugin("plugins/audit", ("command:check", "harness:audit", "provider:audit")),
     "replay": Plugin("plugins/replay", ("command:replay", "command:fork", "command:shell")),
     "otel": Plugin("plugins/otel", ("observer:otel",)),
+    "gemini": Plugin("plugins/gemini", ("dialect:gemini",)),
     "sweep": Plugin("plugins/sweep", ("command:sweep",)),
     "serve": Plugin("plugins/serve", ("command:serve", "executor:pool", "executor:server")),
     "ray": Plugin("plugins/ray", ("executor:ray",), ("serve",)),

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -76,7 +77,8 @@ class Doors:
         if "gateway" not in self._open:
             server = await self._servers.gateway_server()
             token = await self._stack.enter_async_context(server.admitting(self._gateway))
-            self._open["gateway"] = await self._inside(Endpoint(f"http://127.0.0.1:{server.port}", token))
+            inside = await self._inside(Endpoint(f"http://127.0.0.1:{server.port}", token))
+            self._open["gateway"] = replace(inside, variables=server.client_variables(inside.url, token))
         return self._open["gateway"]
 
     async def tools(self) -> Endpoint | None:

@@ -4,11 +4,16 @@ class TestAcme(DialectConformance):
     dialect = AcmeDialect()
 """
 
+import asyncio
 from typing import ClassVar
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestClient, TestServer
+from yarl import URL
 
-from rollcage.contracts import Dialect, Event
+from rollcage.contracts import Dialect, Event, RequestHead
+from rollcage.gateway.routes import add_posts, head_of
 from rollcage.records import (
     Finish,
     Image,
@@ -51,6 +56,12 @@ class DialectConformance:
         if capability not in self.dialect.capabilities:
             pytest.skip(f"{type(self.dialect).__name__} does not declare {capability}")
 
+    def _check_served(self, holds: object, problem: str, *methods: str) -> None:
+        """A dialect that overrides none of these methods may be meant for providers alone, so it is only skipped."""
+        if not holds and all(getattr(type(self.dialect), name) is getattr(Dialect, name) for name in methods):
+            pytest.skip(f"agents cannot speak this dialect: {problem}. Override {' or '.join(methods)}.")
+        assert holds, problem
+
     def _sent(self, request: Request) -> Request:
         return self.dialect.read_request(loads(dumps(self.dialect.write_request(request, "model", False))))
 
@@ -67,6 +78,41 @@ class DialectConformance:
             self._require("streaming")
             body = self._assembled(list(self.dialect.write_events(body)))
         return self.dialect.read_reply(loads(dumps(body)))
+
+    def _served(self, url: str, headers: dict[str, str]) -> RequestHead:
+        """The head of this request, as a server of the dialect gets it."""
+
+        async def serve() -> None:
+            async with TestClient(TestServer(app)) as client:
+                await client.post(URL(url).relative(), headers=headers)
+
+        async def note(http: web.Request) -> web.Response:
+            heads.append(head_of(http))
+            return web.Response()
+
+        heads: list[RequestHead] = []
+        app = web.Application()
+        add_posts(app, self.dialect.served_paths(), note)
+        asyncio.run(serve())
+        self._check_served(heads, f"{url} is none of its served paths", "request_url", "served_paths")
+        return heads[0]
+
+    @pytest.mark.parametrize("stream", [False, True])
+    @pytest.mark.parametrize("model", ["model", "maker/model-1.5:7b"])
+    def test_the_model_and_the_choice_of_streaming_arrive(self, model: str, stream: bool) -> None:
+        if stream:
+            self._require("streaming")
+        head = self._served(self.dialect.request_url("http://host/v1", model, stream), {})
+        body = self.dialect.write_request(Request([Message(role="user", content="?")]), model, stream)
+        named = head.model == model or model.encode() in dumps(body)
+        self._check_served(named, "the model's name does not arrive", "request_url")
+        understood = self.dialect.wants_stream(head, body) == stream
+        self._check_served(understood, "the choice of streaming does not arrive", "request_url", "wants_stream")
+
+    def test_a_key_arrives(self) -> None:
+        url = self.dialect.request_url("http://host/v1", "model", False)
+        head = self._served(url, self.dialect.headers("the-key"))
+        self._check_served("the-key" in self.dialect.read_keys(head), "the key does not arrive", "read_keys")
 
     def test_a_conversation_and_its_sampling_arrive(self) -> None:
         roles = ("system", "user", "assistant", "user")

@@ -11,9 +11,9 @@ from typing import Any, Self
 
 from aiohttp import web
 
-from rollcage.contracts import Dialect
+from rollcage.contracts import Dialect, RequestHead
 from rollcage.errors import describe
-from rollcage.gateway.server import working_dialects
+from rollcage.gateway.routes import add_posts, head_of, working_dialects
 from rollcage.records import Json, Message, Reply, Request, ToolCall, Usage, dumps, loads
 
 _call_ids = itertools.count(1)
@@ -60,6 +60,11 @@ class Call:
     request: Request
     dropped: bool = False
     """Whether the client hung up before the reply."""
+    model: str | None = None
+    """As the URL or the body names it."""
+    streamed: bool = False
+    keys: Sequence[str] = ()
+    """Whatever stood where the dialect takes a key."""
 
     @property
     def messages(self) -> Sequence[Message]:
@@ -114,7 +119,7 @@ class ScriptedModel:
     async def _start(self) -> web.AppRunner:
         app = web.Application(client_max_size=1 << 30)
         for name, dialect in working_dialects().items():
-            app.router.add_post(f"/v1{dialect.route}", partial(self._handle, name, dialect))
+            add_posts(app, dialect.served_paths(), partial(self._handle, name, dialect))
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
@@ -123,8 +128,7 @@ class ScriptedModel:
 
     async def _handle(self, name: str, dialect: Dialect, http: web.Request) -> web.StreamResponse:
         try:
-            body = loads(await http.read())
-            call = Call(name, http.headers, body, dialect.read_request(body))
+            call = _read_call(name, dialect, head_of(http), loads(await http.read()))
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             return web.json_response(dialect.write_error(400, describe(error))[0], status=400)
         self.calls.append(call)
@@ -144,7 +148,8 @@ class ScriptedModel:
         return response
 
     async def _step(self, call: Call) -> Step:
-        if self._key and not any(value.removeprefix("Bearer ") == self._key for value in call.headers.values()):
+        keys = [*call.keys, *(value.removeprefix("Bearer ") for value in call.headers.values())]
+        if self._key and self._key not in keys:
             return Fault(401, "wrong key")
         if callable(self.script):
             step = self.script(call)
@@ -152,21 +157,32 @@ class ScriptedModel:
         return self.script if isinstance(self.script, Step) else self.script[min(call.turn, len(self.script) - 1)]
 
 
+def _read_call(name: str, dialect: Dialect, head: RequestHead, body: Json) -> Call:
+    return Call(
+        name,
+        head.headers,
+        body,
+        dialect.read_request(body),
+        model=head.model or body.get("model"),
+        streamed=dialect.wants_stream(head, body),
+        keys=dialect.read_keys(head),
+    )
+
+
 def _render(step: Step, call: Call, dialect: Dialect) -> Raw:
-    streamed = call.body.get("stream")
     match step:
         case Raw():
             return step
         case Fault(status, message, retry_after, in_band):
             error, ending = dialect.write_error(status, message)
-            if in_band and streamed:
+            if in_band and call.streamed:
                 half = _render(Cut("Half of an answer"), call, dialect).body
                 return Raw(half + b"".join(event.encode() for event in ending), "text/event-stream")
             headers = {} if retry_after is None else {"Retry-After": f"{retry_after:g}"}
             return Raw(dumps(error), status=200 if in_band else status, headers=headers)
     cut = isinstance(step, Cut)
     body = dialect.write_reply(_reply(step.reply if isinstance(step, Cut) else step, call), call.request)
-    if not streamed:
+    if not call.streamed:
         data = dumps(body)
         return Raw(data[: len(data) // 2] if cut else data)
     events = [event.encode() for event in dialect.write_events(body)]
@@ -180,4 +196,4 @@ def _reply(step: str | Message | Reply, call: Call) -> Reply:
     if isinstance(step, Message):
         step = Reply(step, "tool_calls" if step.tool_calls else "stop")
     usage = step.usage or Usage(input_tokens=10 * len(call.messages), output_tokens=5)
-    return replace(step, usage=usage, model=step.model or call.body.get("model"))
+    return replace(step, usage=usage, model=step.model or call.model)

@@ -42,15 +42,7 @@ class AcpHarness(Harness):
     async def launch(self, seat: Seat, home: str) -> Launch:
         """Prepare the sandbox for the agent. `home` is an empty folder there, outside the work folder."""
         gateway = await seat.doors.gateway()
-        env = {
-            "OPENAI_BASE_URL": f"{gateway.url}/v1",
-            "OPENAI_API_BASE": f"{gateway.url}/v1",
-            "OPENAI_API_KEY": gateway.token,
-            "OPENAI_MODEL": seat.model,
-            "ANTHROPIC_BASE_URL": gateway.url,
-            "ANTHROPIC_API_KEY": gateway.token,
-            "ANTHROPIC_MODEL": seat.model,
-        }
+        env = {**gateway.variables, "OPENAI_MODEL": seat.model, "ANTHROPIC_MODEL": seat.model}
         return Launch(self.config.command, env)
 
     @asynccontextmanager

@@ -100,6 +100,9 @@ class Anthropic(Dialect):
             extra=keep(NAME, rest, ("type", "role", "content", "usage", "model")),
         )
 
+    def client_variables(self, url: str, key: str) -> dict[str, str]:
+        return {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": key}
+
     def read_request(self, body: Json) -> Request:
         messages = [Message(role="system", content=_read_blocks(body["system"]))] if body.get("system") else []
         for message in body["messages"]:

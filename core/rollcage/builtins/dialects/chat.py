@@ -98,6 +98,9 @@ class Chat(Dialect):
             extra={NAME: rest} if rest else None,
         )
 
+    def client_variables(self, url: str, key: str) -> dict[str, str]:
+        return {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_BASE": f"{url}/v1", "OPENAI_API_KEY": key}
+
     def read_request(self, body: Json) -> Request:
         if body.get("n") not in (None, 1):
             raise ValueError("n must be 1, since each sample is a turn of its own")

@@ -39,8 +39,15 @@ _OPTIONAL_IN_A_TOOL = {"strict", "cache_control", "eager_input_streaming"}
 class Draft:
     """One request's body, from the first time that it is sent until the server takes it."""
 
-    def __init__(self, written: Json, rules: Rules, required: set[str], users_fields: Callable[[], set[str]]) -> None:
-        """`required` has the fields that the dialect always sends.
+    def __init__(
+        self,
+        written: Json,
+        rules: Rules,
+        required: set[str],
+        users_fields: Callable[[], set[str]],
+        essential: frozenset[str] = frozenset(),
+    ) -> None:
+        """`required` has the fields that the dialect always sends, and `essential` those that it cannot do without.
 
         `users_fields` gives the paths that the user's own settings fill. Those are never dropped or lowered.
         """
@@ -51,6 +58,7 @@ class Draft:
         """How `body` differs from what was written."""
         self._written = written
         self._required = required
+        self._essential = essential
         self._users_fields = users_fields
         self._context_left: int | None = None
         self._unlimited = False
@@ -156,6 +164,8 @@ class Draft:
         in_history = bool(_ABOUT_THE_HISTORY.search(message))
         mentions = []
         for path in paths_in(self.body):
+            if path.rpartition(".")[2] in self._essential:
+                continue
             if not _is_optional(path) or path.startswith(("messages.", "input.")) != in_history:
                 continue
             if mention := _mention(path, message):

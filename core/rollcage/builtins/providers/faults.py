@@ -54,6 +54,8 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Provi
     if request_id := headers.get("request-id") or headers.get("x-request-id"):
         message = f"{message[:_LONGEST_MESSAGE]} (request {request_id})"
     wait = _retry_after(headers)
+    if wait is None:
+        wait = _retry_delay(error)
     again = f" (retry after {wait:.0f} s)" if wait and wait > 60 else ""
     return ProviderError(
         f"HTTP {status}: {_tidy(message)}{again}",
@@ -118,6 +120,12 @@ def _message(error: Any) -> str:
 
 def _tidy(message: str) -> str:
     return " ".join(message[: _LONGEST_MESSAGE + 200].split()) or "no message"
+
+
+def _retry_delay(error: Any) -> float | None:
+    """Google's APIs give the wait in the body."""
+    found = re.search(r"'retryDelay': '(\d{1,9}(?:\.\d+)?)s'", str(error)[:_LONGEST_BODY])
+    return float(found[1]) if found else None
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

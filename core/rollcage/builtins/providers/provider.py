@@ -63,15 +63,16 @@ class HttpProvider(Provider):
             raise UsageError("model.base_url is required. Give it with --base-url.")
         self._dialect: Dialect = rc.find("dialect", str(config.dialect))()
         self.speaks = config.dialect
-        self._url = self._url_at(config.base_url or config.base_urls[0])
+        self._url = self._url_at(config.base_url or config.base_urls[0], config.model)
         self._transport: HttpTransport | None = None
         self._learned: dict[str, Rules] = {}
         self._signatures = Signatures(self.rules.signature) if self.rules.signature else None
 
-    def _url_at(self, base_url: str) -> URL:
+    def _url_at(self, base_url: str, model: str) -> URL:
         base = URL(base_url)
         root = str(base.with_query(None).with_fragment(None)).rstrip("/").removesuffix(self._dialect.route)
-        return URL(self._dialect.url(root)).with_query(base.query)
+        url = URL(self._dialect.request_url(root, model, bool(self.config.stream)))
+        return url.update_query(base.query)
 
     def _variables(self) -> list[str]:
         named = [name for value in self.config.headers.values() for name in VARIABLE.findall(value)]
@@ -144,7 +145,9 @@ class HttpProvider(Provider):
         """Send the request, and again without whatever optional thing the server refuses."""
         model = request.model or self.config.model
         rules = self._rules_for(model)
-        draft = Draft(self._write(request, model, rules), rules, self._required, partial(self._users_fields, request))
+        written = self._write(request, model, rules)
+        users_fields = partial(self._users_fields, request)
+        draft = Draft(written, rules, self._required, users_fields, self._dialect.essential_fields)
         amendments = 0
         while True:
             try:
@@ -200,7 +203,10 @@ class HttpProvider(Provider):
     async def _exchange(self, request: Request, body: Json) -> Reply:
         assert self._transport, "start() comes first"
         native = request.native
-        url = self._url_at(request.base_url) if request.base_url else self._url
+        url = self._url
+        if request.base_url or request.model:
+            base_url = request.base_url or self.config.base_url or self.config.base_urls[0]
+            url = self._url_at(base_url, request.model or self.config.model)
         headers = self._session_headers(request)
         try:
             answer = await self._transport.send(
@@ -215,7 +221,7 @@ class HttpProvider(Provider):
             problem = " ".join(describe(error).split())[:300]
             raise ProviderError(f"{url} did not reply in the {self.config.dialect} dialect: {problem}") from None
         if native:
-            reply.native = Native(native.dialect, answer)
+            reply.native = Native(native.dialect, reply.native.body if reply.native else answer)
             if self._signatures:
                 self._signatures.keep(answer, reply.message)
         if reply.usage and reply.usage.cost is None and self._price and request.model in (None, self.config.model):
