@@ -3,12 +3,13 @@
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from operator import not_
 from pathlib import Path
 
 from pydantic import Field
 
 import rollcage as rc
-from rollcage.contracts import Conversation, Deadline, Harness, Seat, Settings
+from rollcage.contracts import Conversation, Deadline, Harness, Kit, Seat, Settings
 from rollcage.errors import HarnessError, UsageError
 from rollcage.records import Message
 
@@ -24,6 +25,10 @@ class CommandHarness(Harness):
         env: dict[str, str] = Field(default_factory=dict)
         timeout: float = Field(default=3600, gt=0, lt=1e9)
         """Seconds after which it counts as hung, which is an error. `limits.seconds` is the agent's own limit."""
+        npm: dict[str, str] = Field(default_factory=dict, exclude_if=not_)
+        """Packages whose commands are put on its `PATH`, each with an exact version."""
+        pypi: list[str] = Field(default_factory=list, exclude_if=not_)
+        """Likewise, as requirements such as `my-agent==1.2`."""
 
     config: Config
     capabilities = frozenset({"tools", "user_turns", "skills"})
@@ -33,6 +38,14 @@ class CommandHarness(Harness):
         for path in self.config.files:
             if not path.exists():
                 raise UsageError(f"harness.files: {path} does not exist.")
+        self.kit()
+
+    def kit(self) -> Kit | None:
+        if not (self.config.npm or self.config.pypi):
+            return None
+        kind = rc.find("kit", "packages")
+        kit: Kit = kind.of(npm=self.config.npm, pypi=self.config.pypi)
+        return kit
 
     @asynccontextmanager
     async def open(self, seat: Seat) -> AsyncIterator[Conversation]:
@@ -49,7 +62,10 @@ class CommandHarness(Harness):
             await seat.install_skills(env["ROLLCAGE_SKILLS"])
         if tools := await seat.doors.tools():
             env |= {"ROLLCAGE_MCP_URL": tools.url, "ROLLCAGE_MCP_TOKEN": tools.token}
-        yield _Program(sandbox, self.config, env | self.config.env, seat.keep_log)
+        command = self.config.command
+        if seat.kit:
+            command = [*seat.kit.argv, *(["sh", "-c", command] if isinstance(command, str) else command)]
+        yield _Program(sandbox, command, self.config.timeout, env | self.config.env, seat.keep_log)
 
 
 @dataclass
@@ -57,20 +73,21 @@ class _Program:
     """A conversation in which the user's turn runs the agent's program."""
 
     sandbox: rc.Sandbox
-    config: CommandHarness.Config
+    command: str | list[str]
+    timeout: float
     env: dict[str, str]
     keep_log: Callable[[str, str], None]
 
     async def send(self, messages: Sequence[Message]) -> str:
         if any(message.role != "user" or part.type != "text" for message in messages for part in message.content):
             raise HarnessError("the command harness can pass on only a user's text, and this prompt has more")
-        async with await self.sandbox.spawn(self.config.command, env=self.env) as process:
+        async with await self.sandbox.spawn(self.command, env=self.env) as process:
             process.feed("\n\n".join(message.text for message in messages))
             try:
-                async with Deadline(self.config.timeout):
+                async with Deadline(self.timeout):
                     result = await process.wait()
             except TimeoutError:
-                late = f"the agent ran past harness.timeout ({self.config.timeout:g} s)"
+                late = f"the agent ran past harness.timeout ({self.timeout:g} s)"
                 raise HarnessError(f"{late}: {process.stderr[-2000:].strip()}") from None
             finally:
                 self.keep_log("standard error", process.stderr)

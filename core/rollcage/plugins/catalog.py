@@ -16,7 +16,7 @@ class Plugin(NamedTuple):
 PLUGINS = {
     "benchmarks": Plugin("plugins/benchmarks", ("taskset:gsm8k", "taskset:humaneval", "taskset:reasoning-gym")),
     "local-model": Plugin("plugins/local-model", ("provider:local",), ("train",)),
-    "kits": Plugin("plugins/kits", ("kit:python",)),
+    "kits": Plugin("plugins/kits", ("kit:python", "kit:packages")),
     "images": Plugin("plugins/images", ()),
     "mcp": Plugin(
         "plugins/mcp",

@@ -1,12 +1,15 @@
 """The `acp` harness, for an agent of which only the config knows anything."""
 
 import posixpath
+from dataclasses import replace
+from operator import not_
 from pathlib import PurePosixPath
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
-from rollcage.contracts import Seat, Skill
+import rollcage as rc
+from rollcage.contracts import Kit, Seat, Skill
 from rollcage.errors import HarnessError, UsageError
 from rollcage_acp.harness import NO_COMMAND, AcpHarness
 from rollcage_acp.launch import Launch
@@ -19,11 +22,15 @@ def _rooted(folder: str) -> str:
 
 
 class GenericAcp(AcpHarness):
-    """A harness for any ACP agent in the image. Unlike `AcpHarness`, which others subclass, it can take skills."""
+    """A harness for any ACP agent. Unlike `AcpHarness`, which others subclass, it can take skills."""
 
     class Config(AcpHarness.Config):
         skills_folder: Annotated[str, AfterValidator(_rooted)] | None = None
         """Where the agent reads skills in the sandbox, such as `~/.agents/skills`. Without it, skills are refused."""
+        npm: dict[str, str] = Field(default_factory=dict, exclude_if=not_)
+        """Packages whose commands are put on its `PATH`, each with an exact version."""
+        pypi: list[str] = Field(default_factory=list, exclude_if=not_)
+        """Likewise, as requirements such as `my-agent==1.2`."""
 
     config: Config
     capabilities = AcpHarness.capabilities | {"skills"}
@@ -31,6 +38,13 @@ class GenericAcp(AcpHarness):
     def check(self) -> None:
         if not self.config.command and type(self).launch is GenericAcp.launch:
             raise UsageError(NO_COMMAND)
+        self.kit()
+
+    def kit(self) -> Kit | None:
+        if not (self.config.npm or self.config.pypi):
+            return None
+        kit: Kit = rc.find("kit", "packages").of(npm=self.config.npm, pypi=self.config.pypi)
+        return kit
 
     def admit_skill(self, skill: Skill) -> None:
         if not self.config.skills_folder:
@@ -42,7 +56,10 @@ class GenericAcp(AcpHarness):
     async def launch(self, seat: Seat, home: str) -> Launch:
         if seat.skills:
             await seat.install_skills(await self._skills_folder(seat))
-        return await super().launch(seat, home)
+        launch = await super().launch(seat, home)
+        if seat.kit and (self.config.npm or self.config.pypi):
+            return replace(launch, wrapper=seat.kit.argv)
+        return launch
 
     async def _skills_folder(self, seat: Seat) -> str:
         folder, sandbox = self.config.skills_folder, seat.sandbox

@@ -61,7 +61,8 @@ class AcpHarness(Harness):
             stack.push_async_callback(keep_files, seat, launch.log_files)
             if launch.stop:
                 stack.push_async_callback(launch.stop)
-            process = await sandbox.spawn(config.command or launch.argv, env={**launch.env, **config.env})
+            argv = [*launch.wrapper, *(config.command or launch.argv)]
+            process = await sandbox.spawn(argv, env={**launch.env, **config.env})
             stack.callback(lambda: seat.keep_log("standard error", process.stderr))
             session = await stack.enter_async_context(Session(Wire(process), launch, preface, config.silence_seconds))
             await session.begin(seat, config.startup_seconds)

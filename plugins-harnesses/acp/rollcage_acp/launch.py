@@ -38,3 +38,5 @@ class Launch:
     """Called once the agent has gone, however it went: the place to end a side process."""
     log_files: Sequence[str] = ()
     """Files in the sandbox whose ends are kept with the trace, once the agent has gone."""
+    wrapper: Sequence[str] = ()
+    """A program that runs `argv`, or the command that the config has in its place."""

@@ -2,6 +2,7 @@
 
 import math
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from pydantic import Field, PositiveInt
 
@@ -12,6 +13,7 @@ from rollcage.records import Json
 from rollcage_acp import AcpHarness, FrontMatter, Launch, behind_silence
 from rollcage_kits import NpmKit, NpmVersion
 
+_LOCK = Path(__file__).with_name("package-lock.json")
 _ENV = {
     "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",  # a billing line, which another provider's model would read
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
@@ -63,7 +65,7 @@ class ClaudeCode(AcpHarness):
         packages = {"@agentclientprotocol/claude-agent-acp": self.config.adapter_version}
         if self.config.version:
             packages["@anthropic-ai/claude-code"] = self.config.version
-        return NpmKit(NpmKit.Config(packages=packages))
+        return NpmKit(NpmKit.Config(packages=packages, lock=_LOCK))
 
     def admit_skill(self, skill: Skill) -> None:
         reason = _reason_to_skip(skill, self.config.disabled_tools)

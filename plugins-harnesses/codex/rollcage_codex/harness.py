@@ -3,6 +3,7 @@
 import math
 import shlex
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated
 
 import tomlkit
@@ -15,6 +16,7 @@ from rollcage_acp import TOOL_SERVER, AcpHarness, Launch, SkillBudget, behind_si
 from rollcage_codex import skills
 from rollcage_kits import NpmKit, NpmVersion
 
+_LOCK = Path(__file__).with_name("package-lock.json")
 _SETTINGS: Json = {
     "model_provider": "rollcage",
     "approval_policy": "never",
@@ -70,7 +72,7 @@ class Codex(AcpHarness):
 
     def kit(self) -> NpmKit:
         packages = {"@openai/codex": self.config.version, "@agentclientprotocol/codex-acp": self.config.adapter_version}
-        return NpmKit(NpmKit.Config(packages=packages))
+        return NpmKit(NpmKit.Config(packages=packages, lock=_LOCK))
 
     def admit_skill(self, skill: Skill) -> None:
         if not self._features().get("shell_tool", True):

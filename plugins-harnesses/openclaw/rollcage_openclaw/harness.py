@@ -5,6 +5,7 @@ import re
 import secrets
 from fnmatch import fnmatchcase
 from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field, PositiveInt
@@ -17,6 +18,7 @@ from rollcage_kits import NpmKit, NpmVersion
 from rollcage_openclaw import skills
 from rollcage_openclaw.daemon import Daemon
 
+_LOCK = Path(__file__).with_name("package-lock.json")
 # OpenClaw's name for each dialect, and what it expects at the end of the base URL.
 _APIS = {
     "chat": ("openai-completions", "/v1"),
@@ -66,7 +68,7 @@ class OpenClaw(AcpHarness):
     capabilities = AcpHarness.capabilities | {"skills"}
 
     def kit(self) -> NpmKit:
-        return NpmKit(NpmKit.Config(packages={"openclaw": self.config.version}, omit=_INSTALL_MARKERS))
+        return NpmKit(NpmKit.Config(packages={"openclaw": self.config.version}, omit=_INSTALL_MARKERS, lock=_LOCK))
 
     def admit_skill(self, skill: Skill) -> None:
         if _names_read(self.config.disabled_tools) or not _names_read(self.config.tools):

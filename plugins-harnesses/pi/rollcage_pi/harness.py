@@ -2,6 +2,7 @@
 
 import shlex
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt
@@ -12,6 +13,7 @@ from rollcage.records import Json, dumps
 from rollcage_acp import TOOL_SERVER, AcpHarness, FrontMatter, Launch
 from rollcage_kits import NpmKit, NpmVersion
 
+_LOCK = Path(__file__).with_name("package-lock.json")
 # pi's name for each dialect, and what it expects at the end of the base URL.
 _APIS = {
     "chat": ("openai-completions", "/v1"),
@@ -61,7 +63,7 @@ class Pi(AcpHarness):
 
     def kit(self) -> NpmKit:
         packages = {"@earendil-works/pi-coding-agent": self.config.version, "pi-acp": self.config.adapter_version}
-        return NpmKit(NpmKit.Config(packages=packages))
+        return NpmKit(NpmKit.Config(packages=packages, lock=_LOCK))
 
     def admit_skill(self, skill: Skill) -> None:
         reason = _reason_to_skip(skill, self.config.disabled_tools)

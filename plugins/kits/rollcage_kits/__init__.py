@@ -26,3 +26,4 @@ __all__ = ["HostServer", "NpmKit", "NpmVersion", "PipKit", "venv_with"]
 @rc.hookimpl
 def rollcage_kits(register: Register) -> None:
     register("python", "rollcage_kits.python:PythonKit", summary="Python for any Linux image, from conda-forge")
+    register("packages", "rollcage_kits.packages:PackagesKit", summary="the commands of npm and PyPI packages")

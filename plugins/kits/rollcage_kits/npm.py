@@ -54,6 +54,8 @@ class NpmKit(Kit):
         packages: dict[Name, NpmVersion] = Field(min_length=1)
         omit: tuple[str, ...] = ()
         """Files under `node_modules` to leave out."""
+        lock: Path | None = None
+        """A `package-lock.json` that pins their dependencies. npm resolves afresh only what it does not satisfy."""
 
     config: Config
 
@@ -62,7 +64,8 @@ class NpmKit(Kit):
             raise SandboxError(f"Node is packed for {' and '.join(_PLATFORMS)}, not {architecture}.")
         subdir, cpu = _PLATFORMS[architecture]
         node = await _node(subdir)
-        recipe = json.dumps([self.config.packages, _OPTIONS, *self.config.omit], sort_keys=True)
+        pins = [await in_thread(self.config.lock.read_text, "utf-8")] if self.config.lock else []
+        recipe = json.dumps([self.config.packages, _OPTIONS, *self.config.omit, *pins], sort_keys=True)
         digest = hashlib.sha256(recipe.encode()).hexdigest()[:16]
         folder = node.with_name(f"npm-{subdir}-{digest}")
         if not folder.is_dir():
@@ -104,7 +107,7 @@ async def _build(config: NpmKit.Config, cpu: str, folder: Path) -> None:
     try:
         await uninterrupted(in_thread(shutil.rmtree, staging, ignore_errors=True))  # what a killed run left
         _begin(config, staging)
-        if problem := await _install(staging, cpu):
+        if problem := await run_npm(staging, f"--cpu={cpu}"):
             raise SandboxError(f"Could not install {named} from npm: {problem}")
         _finish(config, staging, folder)
     except OSError as error:
@@ -113,11 +116,11 @@ async def _build(config: NpmKit.Config, cpu: str, folder: Path) -> None:
         await uninterrupted(in_thread(shutil.rmtree, staging, ignore_errors=True))
 
 
-async def _install(prefix: Path, cpu: str) -> str | None:
-    """What went wrong, if anything."""
+async def run_npm(prefix: Path, *options: str) -> str | None:
+    """Install what the `package.json` in this folder names. Returns what went wrong, if anything."""
     node = await _node(_host())
     npm = [f"{node}/bin/node", "--import", _EXIT_WITH_INPUT, f"{node}/lib/node_modules/npm/bin/npm-cli.js"]
-    argv = [*npm, "install", f"--prefix={prefix}", f"--cpu={cpu}", *_OPTIONS.split()]
+    argv = [*npm, "install", f"--prefix={prefix}", *_OPTIONS.split(), *options]
     env = dict(os.environ)
     for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):  # Node reads only its own name
         if bundle := env.get(variable):
@@ -132,6 +135,8 @@ def _error_text(output: str) -> str:
 def _begin(config: NpmKit.Config, prefix: Path) -> None:
     prefix.mkdir()
     (prefix / "package.json").write_text(json.dumps({"private": True, "dependencies": config.packages}))
+    if config.lock:
+        shutil.copyfile(config.lock, prefix / "package-lock.json")
 
 
 def _finish(config: NpmKit.Config, prefix: Path, folder: Path) -> None:

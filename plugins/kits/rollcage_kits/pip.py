@@ -36,6 +36,9 @@ def _requirement(text: str) -> str:
     return str(Requirement(text))  # so never an option of the installer
 
 
+PipRequirement = Annotated[str, AfterValidator(_requirement)]
+
+
 def _inside(path: str) -> str:
     if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
         raise ValueError(f"{path!r} leads out of the kit")
@@ -50,9 +53,11 @@ class PipKit(Kit):
 
     class Config(Settings):
         main: str
-        packages: tuple[Annotated[str, AfterValidator(_requirement)], ...] = Field(min_length=1)
+        packages: tuple[PipRequirement, ...] = Field(min_length=1)
         files: dict[Annotated[str, AfterValidator(_inside)], Path] = Field(default_factory=dict)
         """Files of the host, by their paths beside the packages."""
+        constraints: Path | None = None
+        """A file of `name==version` lines that pins the packages' dependencies."""
 
     config: Config
 
@@ -64,12 +69,15 @@ class PipKit(Kit):
         python = await PythonKit(Settings()).pack(architecture)
         files = await in_thread(lambda: {name: path.read_text("utf-8") for name, path in self.config.files.items()})
         packages = sorted(set(self.config.packages))
-        digest = hashlib.sha256(json.dumps([_VERSION, packages, files], sort_keys=True).encode()).hexdigest()[:16]
+        constraints = self.config.constraints and self.config.constraints.absolute()
+        pins = [await in_thread(constraints.read_text, "utf-8")] if constraints else []
+        recipe = json.dumps([_VERSION, packages, files, *pins], sort_keys=True)
+        digest = hashlib.sha256(recipe.encode()).hexdigest()[:16]
         folder = python.mounts[PYTHON].with_name(f"pip-{architecture}-{digest}")
         if not folder.is_dir():
             async with filelock.AsyncFileLock(f"{folder}.lock", run_in_executor=False):
                 if not folder.is_dir():
-                    await _build(packages, files, architecture, folder)
+                    await _build(packages, constraints, files, architecture, folder)
         place = f"/.rollcage-kits/pip-{digest}"  # one sandbox may hold several
         start = _START.format(folder=place, main=self.config.main)
         argv = [*python.argv, "-I", "-c", start]
@@ -83,13 +91,17 @@ async def _cxx(architecture: str) -> Path:
     return await conda.folder(conda.Recipe("cxx", subdir, ["libstdcxx"], _CXX, ("share",)))
 
 
-async def _build(packages: list[str], files: dict[str, str], architecture: str, folder: Path) -> None:
+async def _build(
+    packages: list[str], constraints: Path | None, files: dict[str, str], architecture: str, folder: Path
+) -> None:
     """Under the lock. A folder that exists is whole, and is never changed."""
     named = without_passwords(", ".join(packages))
     log.warning("Installing %s for sandboxes. This happens once.", named)
     python, staging = await _host_python(), Path(f"{folder}.partial")
     target = f"{architecture}-manylinux_{conda.GLIBC.replace('.', '_')}"
     options = [f"--python={python}", f"--python-platform={target}", "--only-binary=:all:", "--link-mode=copy"]
+    if constraints:
+        options.append(f"--constraints={constraints.as_uri()}")  # uv splits a plain path at its spaces
     try:
         await uninterrupted(in_thread(shutil.rmtree, staging, ignore_errors=True))  # what a killed run left
         if problem := await run_installer(

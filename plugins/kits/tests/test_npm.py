@@ -33,6 +33,7 @@ PACKAGES = BUILDS | {
         "optionalDependencies": dict.fromkeys(BUILDS, "1.0.0"),
         "scripts": {"postinstall": "exit 1"},
     },
+    "loose": {"dependencies": {"agent-extra": "^1.0.0"}},
     "agent-extra": {"bin": {"ls": "main.js"}},
 }
 
@@ -53,7 +54,7 @@ class Registry(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.requests.append(self.path)
-        name = self.path.removesuffix(".tgz").lstrip("/")
+        name, _, version = self.path.removesuffix(".tgz").lstrip("/").partition("/")
         if name == "endless":
             self.rfile.read()
             return self.server.hung_up.set()
@@ -61,11 +62,14 @@ class Registry(BaseHTTPRequestHandler):
             return self.send_error(401)
         if name not in PACKAGES:
             return self.send_error(404)
-        manifest = {"name": name, "version": "1.0.0", **PACKAGES[name]}
-        body = tarball(manifest)
-        if not self.path.endswith(".tgz"):
-            dist = {"tarball": f"{self.server.url}/{name}.tgz", "shasum": hashlib.sha1(body).hexdigest()}
-            body = json.dumps({"name": name, "versions": {"1.0.0": manifest | {"dist": dist}}}).encode()
+        manifests = {each: {"name": name, "version": each, **PACKAGES[name]} for each in ("1.0.0", "1.0.1")}
+        if version:
+            body = tarball(manifests[version])
+        else:
+            for each, manifest in manifests.items():
+                shasum = hashlib.sha1(tarball(manifest)).hexdigest()
+                manifest["dist"] = {"tarball": f"{self.server.url}/{name}/{each}.tgz", "shasum": shasum}
+            body = json.dumps({"name": name, "versions": manifests}).encode()
         self.send_response(200)
         self.end_headers()
         return self.wfile.write(body)
@@ -119,6 +123,25 @@ def on_host(packed, path):
 
 def built(cache):
     return [path for path in cache.glob("npm-*") if path.suffix != ".lock"]
+
+
+async def test_a_lock_holds_an_indirect_dependency_even_at_another_version_of_the_package(registry, tmp_path):
+    async def installed(version, lock):
+        packed = await NpmKit(NpmKit.Config(packages={"loose": version}, lock=lock)).pack(HERE)
+        modules = on_host(packed, NpmKit.modules(packed))
+        return [
+            json.loads((modules / name / "package.json").read_text())["version"] for name in ("loose", "agent-extra")
+        ]
+
+    packages = {
+        "": {"dependencies": {"loose": "1.0.0"}},
+        "node_modules/loose": {"version": "1.0.0", **PACKAGES["loose"]},
+        "node_modules/agent-extra": {"version": "1.0.0"},
+    }
+    (lock := tmp_path / "lock.json").write_text(json.dumps({"lockfileVersion": 3, "packages": packages}))
+    assert await installed("1.0.0", None) == ["1.0.0", "1.0.1"]
+    assert await installed("1.0.0", lock) == ["1.0.0", "1.0.0"]
+    assert await installed("1.0.1", lock) == ["1.0.1", "1.0.0"]
 
 
 async def test_the_commands_run_in_a_sandbox_and_hide_none_of_the_images(registry, runtime_table):

@@ -49,6 +49,11 @@ def pack(cache, lacking):
     return pack
 
 
+async def test_constraints_hold_an_indirect_dependency(pack, tmp_path):
+    (pins := tmp_path / "my pins.txt").write_text("annotated-types==0.6.0\n")
+    assert (await pack(constraints=pins) / "annotated_types-0.6.0.dist-info").is_dir()
+
+
 async def test_it_is_built_once_for_the_sandboxs_platform_and_cached_by_content(pack, tmp_path, caplog):
     other = "aarch64" if HOST == "x86_64" else "x86_64"
     (source := tmp_path / "hello.py").write_text("print(1)")
