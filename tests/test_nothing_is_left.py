@@ -25,7 +25,7 @@ rollcage.sandbox.link.SILENCE = {silence}
 
 class Serve(rc.Task):
     async def setup(self, sandbox):
-        await sandbox.exec("setsid sleep {mark} & sleep {mark} &")
+        await sandbox.exec("setsid sleep {mark} & sleep {mark} &" if {background} else "touch made")
 
     @rc.reward
     async def alive(self, sandbox):
@@ -62,8 +62,8 @@ class Started:
         self.mark = str(int.from_bytes(os.urandom(3)) + 10**8)
 
     @contextmanager
-    def playing(self, count, script, silence=60):
-        (self.cli.folder / "tasks.py").write_text(TASKS.format(mark=self.mark, silence=silence))
+    def playing(self, count, script, silence=60, background=True):
+        (self.cli.folder / "tasks.py").write_text(TASKS.format(mark=self.mark, silence=silence, background=background))
         settings = [f"--set=runtime.{key}={value}" for key, value in self.table.items()]
         with ScriptedModel(script) as model:
             words = ["eval", "tasks.py", "-m", "m", "--base-url", model.url, "--harness", "bash", "-r", count, "--json"]
@@ -72,7 +72,7 @@ class Started:
                     until(lambda: len(model.calls) >= count or self.process.poll() is not None, 300)
                     assert self.process.poll() is None, self.process.communicate()
                     [self.entry] = Path(os.environ["XDG_STATE_HOME"]).glob("rollcage/runs/*.json")
-                    assert until(lambda: len(self.sleepers()) == 2 * count, 30)
+                    assert until(lambda: len(self.sleepers()) == 2 * count * background, 30)
                     yield
                 finally:
                     self.process.kill()
@@ -92,6 +92,7 @@ class Started:
             ["ps", "-a", "--format={{.Names}}"],
             ["network", "ls", "--format={{.Name}}"],
             ["volume", "ls", "-q"],
+            ["images", "--format={{.Tag}}"],
         ]
         names = b" ".join(subprocess.check_output([self.table["type"], *words], cwd="/") for words in listings)
         return [name for name in names.decode().split() if name.startswith(self.entry.stem)]
@@ -115,6 +116,17 @@ def test_kill_9_with_twenty_live_sandboxes(started, name):
         assert run.remains()
         assert len(run.containers()) == (20 if name in ("docker", "podman") else 0)
     until(lambda: not run.remains(), 15)
+    assert run.remains() + run.containers() == []
+
+
+@pytest.mark.parametrize("name", RUNTIMES[:4])
+@pytest.mark.confined
+def test_kill_9_with_a_snapshot_of_a_set_up(started, name):
+    run = started(name)
+    run.table["reuse_setup"] = "true"
+    with run.playing(3, stall, background=False):
+        assert [left for left in run.remains() + run.containers() if str(left).endswith("-setup")]
+    until(lambda: not run.remains(), 60)
     assert run.remains() + run.containers() == []
 
 

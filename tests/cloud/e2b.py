@@ -59,6 +59,7 @@ class StandIn(HttpService):
             web.post("/sandboxes/{id}/timeout", self.set_timeout),
             web.put("/sandboxes/{id}/network", self.set_network),
             web.post("/sandboxes/{id}/snapshots", self.snapshot),
+            web.delete("/templates/{name:.+}", self.delete_snapshot),
             web.post("/process.Process/Start", self.start),
             web.post("/process.Process/SendInput", self.send_input),
             web.post("/files", self.write),
@@ -137,6 +138,10 @@ class StandIn(HttpService):
             return _error(403, "Snapshots are not enabled")
         name = await self.keep(self.box(request), f"team/{(await request.json())['name']}:default", None)
         return web.json_response({"snapshotID": name, "names": [name]}, status=201)
+
+    async def delete_snapshot(self, request):
+        found = self.snapshots.pop(request.match_info["name"], None)
+        return web.Response(status=204) if found else _error(404, "Template not found")
 
     async def health(self, request):
         return web.Response(status=204)

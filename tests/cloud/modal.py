@@ -145,6 +145,11 @@ class StandIn(Service):
             raise GRPCError(Status.NOT_FOUND, "Image not found")
         return {"image_id": asked.image_id}
 
+    async def ImageDelete(self, asked, _):
+        if not self.snapshots.pop(asked.image_id, None):
+            raise GRPCError(Status.NOT_FOUND, "Image not found")
+        return {}
+
     async def TaskSnapshotFilesystem(self, asked, _):
         if self.failing_snapshots:
             raise GRPCError(Status.PERMISSION_DENIED, "Snapshots are not enabled")

@@ -42,6 +42,7 @@ class StandIn(HttpService):
             web.get(box, self.list),
             web.post(f"{box}/status:batchGet", self.statuses),
             web.post(f"{box}/{{id}}/checkpoints", self.checkpoint),
+            web.delete(f"{box}/checkpoints/{{checkpoint}}", self.delete_checkpoint),
             web.post(f"{box}/checkpoints:batchGet", self.checkpoints),
             web.post(f"{box}/{{id}}/auth", self.authorize),
             web.get(f"{box}/{{id}}", self.get),
@@ -134,6 +135,10 @@ class StandIn(HttpService):
         box = self.boxes[request.match_info["id"]]
         box.checkpoint_seconds = (await request.json())["ttl_seconds"]
         return web.json_response(_checkpoint(box, "PENDING"))
+
+    async def delete_checkpoint(self, request):
+        found = self.snapshots.pop(request.match_info["checkpoint"], None)
+        return web.json_response({}) if found else _error(404, "Checkpoint not found")
 
     async def checkpoints(self, request):
         boxes = [self.boxes[identifier.removeprefix("of-")] for identifier in (await request.json())["checkpoint_ids"]]

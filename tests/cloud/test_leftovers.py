@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rollcage.testing import ScriptedModel, sandbox
+from rollcage.testing import ScriptedModel, calls, sandbox
 
 pytestmark = pytest.mark.confined
 
@@ -70,6 +70,20 @@ def test_the_reaper_ends_the_boxes_of_a_killed_run(stand_in, running):
         assert len(stand_in.alive()) == 3
     until(lambda: not list(Path(os.environ["XDG_STATE_HOME"]).glob("rollcage/runs/*.json")))
     assert [box.ended for box in stand_in.boxes.values()] == ["deleted"] * 3
+
+
+def test_a_set_up_is_reused_and_its_snapshot_dies_with_the_run_or_is_reaped(stand_in, running, evaluate, table):
+    def sort(call):
+        return "Done." if call.turn else calls("bash", command="ls sorted.txt || sort -n numbers.txt > sorted.txt")
+
+    settings = {f"runtime.{key}": value for key, value in (table | {"reuse_setup": True}).items()}
+    run = evaluate(TASKS, sort, settings, harness="bash", n=1, rollouts=3)
+    assert [(episode.reward, episode.traces[0].notes) for episode in run.episodes] == [(1, [])] * 3
+    assert (len(stand_in.lifetimes), stand_in.snapshots) == (1, {})
+    with running(1, reuse_setup="true"):
+        assert len(stand_in.snapshots) == 1
+    until(lambda: not list(Path(os.environ["XDG_STATE_HOME"]).glob("rollcage/runs/*")))
+    assert stand_in.snapshots == {}
 
 
 async def test_gc_finds_a_dead_runs_boxes_by_label_and_spares_a_live_runs(service, running, cli, make):

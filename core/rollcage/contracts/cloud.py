@@ -18,7 +18,7 @@ from pydantic import Field
 from rollcage.contracts import cloud_cache
 from rollcage.contracts.redactor import Redactor
 from rollcage.contracts.remote import cancellable
-from rollcage.contracts.runtime import Runtime, RuntimeSettings
+from rollcage.contracts.runtime import Box, Runtime, RuntimeSettings
 from rollcage.errors import SandboxError, UsageError, describe
 from rollcage.tasks.spec import Network, SandboxSpec
 from rollcage.threads import in_thread
@@ -34,6 +34,7 @@ the run; or the end of this one call."""
 TRIES = 6
 FIRST_WAIT = 0.5  # seconds
 BUILD_SECONDS = 3600
+SETUP_SECONDS = 7 * 86_400  # for which a provider keeps a set-up's snapshot that could not be deleted
 LIMIT_WAIT = 2  # seconds between tries while a plan's limit is reached
 
 _DOMAIN = re.compile(r"(\*\.)?([\w-]+\.)+(?!(localhost|local|internal)$)[a-z][\w-]*", re.IGNORECASE | re.ASCII)
@@ -89,6 +90,13 @@ class CloudRuntime(Runtime):
 
     async def before_snapshot(self, name: str) -> None:
         await self.run("write out a disk", name, "sync -f / || sync", 600)
+
+    async def save_setup(self, name: str, snapshot: str) -> str:
+        await self.before_snapshot(name)
+        return await self.snapshot(name, snapshot, SETUP_SECONDS)
+
+    async def restore_setup(self, name: str, spec: SandboxSpec, mounts: Mapping[str, Path], snapshot: str) -> Box:
+        return await self.restore(name, spec, snapshot)  # the kits are on that disk
 
     def snapshot_scope(self) -> object:
         wanted = self.config.snapshots and type(self).snapshot is not Runtime.snapshot

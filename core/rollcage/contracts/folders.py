@@ -4,13 +4,15 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from pydantic import Field
 
-from rollcage.contracts.runtime import Runtime, RuntimeSettings
+from rollcage.contracts.runtime import Box, Runtime, RuntimeSettings
 from rollcage.errors import SandboxError
+from rollcage.tasks.spec import SandboxSpec
 from rollcage.threads import in_thread
 
 
@@ -22,6 +24,8 @@ class FolderRuntime(Runtime):
         """Where the boxes' folders go."""
 
     config: Config
+    disk_folders: ClassVar[tuple[str, ...]] = ()
+    """For the capability `reuse_setup`: those in a box's folder that hold all that it has written."""
 
     def folder(self, name: str) -> Path:
         return self.config.scratch.absolute() / name
@@ -39,11 +43,30 @@ class FolderRuntime(Runtime):
     async def destroy(self, name: str) -> None:
         await in_thread(_remove, self.folder(name))
 
+    async def save_setup(self, name: str, snapshot: str) -> str:
+        await in_thread(_copy, self.disk_folders, self.folder(name), self.make_folder(snapshot))
+        return snapshot
+
+    async def restore_setup(self, name: str, spec: SandboxSpec, mounts: Mapping[str, Path], snapshot: str) -> Box:
+        box = await self.create(name, spec, mounts)
+        await in_thread(_copy, self.disk_folders, self.folder(snapshot), self.folder(name))
+        return box
+
     async def disk_used(self, name: str) -> int | None:
         return await in_thread(_size, self.folder(name))
 
     async def list(self, label: str) -> Sequence[str]:
         return [path.name for path in self.config.scratch.glob(f"{label}*")]
+
+
+def _copy(names: Sequence[str], source: Path, target: Path) -> None:
+    """`cp` keeps hard links, attributes and an overlay's marks, and shares blocks where the file system can."""
+    for name in names:
+        if (target / name).exists():
+            _remove(target / name)
+    copied = subprocess.run(["cp", "-a", *(source / name for name in names), target], capture_output=True)
+    if copied.returncode:
+        raise SandboxError(f"its files cannot be copied: {copied.stderr.decode(errors='replace').strip()[-500:]}")
 
 
 def _size(folder: Path) -> int | None:

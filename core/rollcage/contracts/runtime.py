@@ -65,6 +65,7 @@ class Runtime(Backend, ABC):
     ready           `ready` and `apply_image`
     upload          `upload` and `deliver`
     snapshots       `snapshot`, `restore`, `before_snapshot` and `snapshot_scope`
+    reuse_setup     `save_setup`, `restore_setup` and `delete_setup`
     nested_compose  `restrict`, and not `service`: the core runs the project in a box of `config.compose_image`
     """
 
@@ -164,6 +165,22 @@ class Runtime(Backend, ABC):
 
     async def before_snapshot(self, name: str) -> None:
         """Make sure that all that was written is on the box's disk."""
+
+    async def save_setup(self, name: str, snapshot: str) -> str:
+        """Keep the disk of a box that its task has set up, and return what `restore_setup` needs. The box runs on.
+
+        `snapshot` is a new name that begins with the run's label. If that is also what this returns, `list` and
+        `destroy` must treat the snapshot as a box. Any other reference is handed to `delete_setup` after a crash.
+        """
+        raise NotImplementedError
+
+    async def restore_setup(self, name: str, spec: SandboxSpec, mounts: Mapping[str, Path], snapshot: str) -> Box:
+        """`create`, with a copy of that disk. Boxes may share nothing that is writable."""
+        raise NotImplementedError
+
+    async def delete_setup(self, snapshot: str) -> None:
+        """Remove it, even if it is gone already or another process's."""
+        await self.destroy(snapshot)
 
     def snapshot_scope(self) -> object:
         """What a snapshot belongs to apart from its content, such as an account. None turns snapshots off."""

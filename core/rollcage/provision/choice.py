@@ -1,5 +1,7 @@
 """Which spec a task gets, and which runtime can honour it."""
 
+import functools
+import inspect
 import logging
 from collections.abc import Iterator, Sequence
 
@@ -31,6 +33,7 @@ _CAPABILITY_FOR = {
 def combined(defaults: SandboxSpec, asked: SandboxSpec | None) -> tuple[SandboxSpec, list[str]]:
     """The task's spec over the config's, and a note for each policy that the config narrowed."""
     fields = {name: getattr(defaults, name) for name in SandboxSpec.model_fields}
+    fields |= _redefined(type(defaults))
     notes = []
     if asked:
         given = {name: value for name, value in vars(asked).items() if value is not None}
@@ -50,6 +53,13 @@ def combined(defaults: SandboxSpec, asked: SandboxSpec | None) -> tuple[SandboxS
     if fields["network"] == "open" and fields["setup_network"] not in (None, "open"):
         raise UsageError("setup_network cannot be narrower than a network that is open.")
     return SandboxSpec.model_construct(**fields), notes
+
+
+@functools.cache
+def _redefined(config: type[SandboxSpec]) -> dict[str, None]:
+    """The spec's newer fields that a runtime's config declares for itself, with a meaning of its own."""
+    own = {name for kind in config.__mro__ if kind is not SandboxSpec for name in inspect.get_annotations(kind)}
+    return dict.fromkeys(own & {"diff", "skills_dir", "reuse_setup"})
 
 
 def for_grader(defaults: SandboxSpec, spec: SandboxSpec) -> SandboxSpec:

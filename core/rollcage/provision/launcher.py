@@ -64,11 +64,22 @@ class BoxLauncher:
             await self._entry.release(clean=not self._undestroyed)
 
     async def launch(
-        self, spec: SandboxSpec, mounts: Mapping[str, Path], python: Sequence[str] | None, stack: AsyncExitStack
+        self,
+        spec: SandboxSpec,
+        mounts: Mapping[str, Path],
+        python: Sequence[str] | None,
+        stack: AsyncExitStack,
+        setup: str | None = None,
     ) -> tuple[str, Box, Link]:
-        """A box with its guest running: its name, its settings and the link. `python` replaces the image's own."""
+        """A box with its guest running: its name, its settings and the link.
+
+        `python` replaces the image's own. `setup` is a snapshot from `save_setup`, for the box to start from.
+        """
         runtime = self._runtime
-        name, box = await self.create(spec, mounts, stack)
+        if setup:
+            name, box = await self._scheduled(lambda name: runtime.restore_setup(name, spec, mounts, setup), stack)
+        else:
+            name, box = await self.create(spec, mounts, stack)
         python = python or [box.python]
         if "ready" in self._can:
             box = await runtime.apply_image(name, spec, box)
@@ -111,6 +122,31 @@ class BoxLauncher:
             return await make(None)
         label = await self._snapshots.label(spec, mounts, project)
         return await self._snapshots.obtain(label, make, restore, stack)
+
+    async def save_setup(self, name: str) -> tuple[str, int]:
+        """A snapshot of a box's disk, and its size in bytes. The caller sees to `delete_setup`."""
+        size = await within(CREATE_SECONDS, self._runtime.disk_used(name))
+        snapshot = f"{name}-setup"
+        self._undestroyed.add(snapshot)  # so that the reaper removes it if the caller is cancelled meanwhile
+        try:
+            reference = await uninterrupted(self._save(name, snapshot))
+        except SandboxError:
+            await self._destroy(snapshot)
+            raise
+        return reference, size or 0
+
+    async def _save(self, name: str, snapshot: str) -> str:
+        assert self._entry
+        reference = await within(READY_SECONDS, self._runtime.save_setup(name, snapshot))
+        if reference != snapshot:
+            self._entry.note_snapshot(reference)
+            self._undestroyed.remove(snapshot)
+            self._undestroyed.add(reference)
+        return reference
+
+    async def delete_setup(self, reference: str) -> None:
+        if await _tear_down(reference, partial(self._runtime.delete_setup, reference)):
+            self._undestroyed.discard(reference)
 
     async def connect(self, name: str, guest_name: str, python: Sequence[str], stack: AsyncExitStack) -> Link:
         """Start a guest in a box. A box with `reconnect` may have several in turn, each under its own name."""

@@ -54,10 +54,15 @@ class LedgerEntry:
             start_new_session=True,
         )
 
+    def note_snapshot(self, reference: str) -> None:
+        """For one that the runtime cannot find by the run's label."""
+        with self._path.with_suffix(".snapshots").open("a") as file:
+            print(reference, file=file)
+
     async def release(self, *, clean: bool) -> None:
         """Unless every box is known to be gone, the reaper has a try, and failing that `rollcage gc` can."""
         if clean:
-            self._path.unlink(missing_ok=True)
+            _forget(self._path)
         self._file.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             await in_thread(lambda: self._reaper.communicate(timeout=30))
@@ -83,10 +88,22 @@ async def settle(path: Path, *, wait: bool = False, dry_run: bool = False) -> li
                 if dry_run:
                     return list(await _boxes(runtime, path.stem))
                 removed = await _sweep(runtime, path.stem, SETTLING if wait else 0)
+                for reference in _noted_snapshots(path):
+                    await runtime.delete_setup(reference)
         finally:
             await runtime.close()
-        path.unlink(missing_ok=True)  # noqa: ASYNC240
+        _forget(path)
         return removed
+
+
+def _noted_snapshots(entry: Path) -> list[str]:
+    notes = entry.with_suffix(".snapshots")
+    return notes.read_text().splitlines() if notes.exists() else []
+
+
+def _forget(entry: Path) -> None:
+    entry.with_suffix(".snapshots").unlink(missing_ok=True)
+    entry.unlink(missing_ok=True)
 
 
 async def _boxes(runtime: Runtime, label: str) -> Sequence[str]:

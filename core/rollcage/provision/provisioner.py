@@ -18,6 +18,7 @@ from rollcage.outages import Outage
 from rollcage.provision.compose import is_nested, launch_nested, outer_spec
 from rollcage.provision.health import INQUIRY_SECONDS, SandboxHealth, diagnose
 from rollcage.provision.launcher import BoxLauncher, Spawn, capabilities_of, start_guest, within
+from rollcage.provision.setups import Setups
 from rollcage.sandbox import network
 from rollcage.sandbox import sandbox as api
 from rollcage.sandbox.link import Link, NoGuest
@@ -57,15 +58,20 @@ class Provisioner:
         self._outage = Outage(f"the runtime {type(runtime).__name__}", patience)
         self._provisioned: set[Hashable] = set()
         self._launcher = BoxLauncher(runtime)
+        self.setups = Setups(self._launcher.delete_setup)
+        self.save_setup = self._launcher.save_setup
         self._shared: dict[Hashable, asyncio.Task[Any]] = {}
         self._failed_at: dict[Hashable, float] = {}
         self._without_python: set[Hashable] = set()
 
     @asynccontextmanager
-    async def open(self, spec: SandboxSpec, kits: Sequence[Kit] = ()) -> AsyncIterator[SandboxLease]:
+    async def open(
+        self, spec: SandboxSpec, kits: Sequence[Kit] = (), setup: str | None = None
+    ) -> AsyncIterator[SandboxLease]:
+        """`setup` is a snapshot from `save_setup`, for the sandbox to start from."""
         stack = AsyncExitStack()
         try:
-            yield await self._provision_patiently(spec, kits, stack)
+            yield await self._provision_patiently(spec, kits, setup, stack)
         finally:
             await uninterrupted(stack.aclose())
 
@@ -73,20 +79,24 @@ class Provisioner:
         for task in self._shared.values():
             task.cancel()
         await asyncio.gather(*self._shared.values(), return_exceptions=True)
+        await self.setups.close()
         await self._launcher.close()
 
-    async def _provision_patiently(self, spec: SandboxSpec, kits: Sequence[Kit], stack: AsyncExitStack) -> SandboxLease:
+    async def _provision_patiently(
+        self, spec: SandboxSpec, kits: Sequence[Kit], setup: str | None, stack: AsyncExitStack
+    ) -> SandboxLease:
         """A failure is the engine's, and is waited out, if it does not answer or has made such a sandbox before."""
+        # A snapshot that fails may be gone, which is no outage, so it never counts as a kind that was made before.
         outage, kind, outages = self._outage, _kind(spec, kits), 0
         while True:
             if outage.ongoing:
                 await outage.wait()
             try:
-                lease = await self._provision(spec, kits, stack)
+                lease = await self._provision(spec, kits, setup, stack)
             except SandboxError as error:
                 await uninterrupted(stack.aclose())
                 outages += not outage.ongoing
-                if error.fatal or outages > OUTAGES or not await self._is_outage(kind):
+                if error.fatal or outages > OUTAGES or not await self._is_outage(setup or kind):
                     raise
                 outage.begin(str(error))
                 if outage.hopeless:
@@ -112,7 +122,9 @@ class Provisioner:
         for key in self._failed_at:
             self._failed_at[key] = -math.inf
 
-    async def _provision(self, spec: SandboxSpec, kits: Sequence[Kit], stack: AsyncExitStack) -> SandboxLease:
+    async def _provision(
+        self, spec: SandboxSpec, kits: Sequence[Kit], setup: str | None, stack: AsyncExitStack
+    ) -> SandboxLease:
         runtime = self.runtime
         await self._once("start", self._launcher.start)
         outermost = outer_spec(runtime, spec) if is_nested(runtime, spec) else spec
@@ -128,7 +140,7 @@ class Provisioner:
         if spec.compose:
             name, box, link, services = await self._launch_project(made, mounts, stack)
         else:
-            name, box, link = await self._launch_with_any_python(made, mounts, stack)
+            name, box, link = await self._launch_with_any_python(made, mounts, setup, stack)
         link.diagnose = link.diagnose or partial(diagnose, runtime, name)
         health = SandboxHealth(runtime, name, link, spec)
         sandbox = await _enter(runtime, name, box, link, spec, stack, services)
@@ -183,18 +195,18 @@ class Provisioner:
         return name, box, link, _Services(runtime, find, name, box, python.argv, stack)
 
     async def _launch_with_any_python(
-        self, spec: SandboxSpec, mounts: Mapping[str, Path], stack: AsyncExitStack
+        self, spec: SandboxSpec, mounts: Mapping[str, Path], setup: str | None, stack: AsyncExitStack
     ) -> tuple[str, Box, Link]:
         complaint = "it has none"
         if _image(spec) not in self._without_python:
             try:
-                return await self._launcher.launch(spec, mounts, None, stack)
+                return await self._launcher.launch(spec, mounts, None, stack, setup)
             except NoGuest as error:
                 complaint = str(error)
                 await uninterrupted(stack.aclose())
         try:
             python = await self._python_kit(spec)
-            booted = await self._launcher.launch(spec, {**mounts, **python.mounts}, python.argv, stack)
+            booted = await self._launcher.launch(spec, {**mounts, **python.mounts}, python.argv, stack, setup)
         except SandboxError as error:
             problem = f"Python did not start in the sandbox ({complaint}), nor did a kit's: {error}"
             raise SandboxError(problem, fatal=error.fatal) from None

@@ -25,6 +25,7 @@ from rollcage.rollout.guard import Guard, recorded
 from rollcage.rollout.guidance import refuse_untold, skills_for
 from rollcage.rollout.placements import ToolPlan, tools_of
 from rollcage.rollout.replays import EpisodeReplay
+from rollcage.rollout.reuse import SetupReuse, reusing_setup
 from rollcage.rollout.roles import JUDGE, MAIN, Role
 from rollcage.rollout.scoring import Scorer
 from rollcage.sandbox.host_proxy import host_proxy
@@ -74,6 +75,7 @@ class Rollout:
         self._context = context
         self._deadlines = role.config.deadlines
         self._skills: Sequence[Skill] = ()
+        self._reuse: SetupReuse | None = None
 
     @asynccontextmanager
     async def play(self) -> AsyncIterator[OpenRollout]:
@@ -83,12 +85,12 @@ class Rollout:
         episode.traces.append(self.trace)  # at once, so that a failed or cancelled rollout is on record too
         try:
             async with AsyncExitStack() as sandbox_and_tools, AsyncExitStack() as harness_stack:
-                recorder.step("provision")
-                lease, tools = await self._provision(sandbox_and_tools, recorder)
-
-                recorder.step("setup")
-                scorer = Scorer(self._task, self.trace, self._context.agents, tools, self._deadlines.scoring)
-                await self._set_up(lease, tools, scorer, sandbox_and_tools)
+                lease, tools, scorer = await self._prepare(sandbox_and_tools, recorder)
+                if self._reuse and self._reuse.took_snapshot:
+                    # A copy can differ from the original, as in its hard links, and a group must start alike.
+                    async with self._reuse.keeping_snapshot():
+                        await sandbox_and_tools.aclose()
+                        lease, tools, scorer = await self._prepare(sandbox_and_tools, recorder)
                 await self._offer_visit(lease, recorder)
                 async with self._keeping_changes(lease):
                     open_rollout = await self._start_agent(lease, tools, scorer, harness_stack, recorder)
@@ -104,6 +106,16 @@ class Rollout:
         finally:
             recorder.step(None)
 
+    async def _prepare(self, stack: AsyncExitStack, recorder: Recorder) -> tuple[SandboxLease | None, Toolbox, Scorer]:
+        """The first two steps."""
+        recorder.step("provision")
+        lease, tools = await self._provision(stack, recorder)
+
+        recorder.step("setup")
+        scorer = Scorer(self._task, self.trace, self._context.agents, tools, self._deadlines.scoring)
+        await self._set_up(lease, tools, scorer, stack)
+        return lease, tools, scorer
+
     async def _provision(self, stack: AsyncExitStack, recorder: Recorder) -> tuple[SandboxLease | None, Toolbox]:
         """Get a sandbox if anything needs one, and start the tools that run outside this process."""
         role, task = self._role, self._task
@@ -115,7 +127,7 @@ class Rollout:
             wants_sandbox = (local and needs_sandbox(local)) or role.needs_sandbox(task, placed)
         lease = self._shared_sandbox
         if wants_sandbox and not lease:
-            lease = await self._open_sandbox(role.kits(placed), stack)
+            lease = await self._open_sandbox(placed, stack)
         tools = await self._open_tools(local, placed, lease, stack, recorder)
         return lease, tools
 
@@ -128,9 +140,13 @@ class Rollout:
             async with Guard(self.trace, "setup", SetupError, self._deadlines.setup, lease):
                 if type(task).setup is not Task.setup:
                     offered = {"sandbox": tools.sandbox, "servers": tools.placed, "tools": tools}
-                    await call(task.setup, **{name: offered[name] for name in wants(type(task), "setup")})
+                    run = partial(call, task.setup, **{name: offered[name] for name in wants(type(task), "setup")})
+                    await (self._reuse.set_up(lease, run) if self._reuse and lease else run())
                 if lease:
                     await lease.end_setup()
+        if self._reuse and lease:
+            async with Guard(self.trace, "setup", SandboxError, lease=lease):
+                await self._reuse.settle(lease)
 
     async def _start_agent(
         self, lease: SandboxLease | None, tools: Toolbox, scorer: Scorer, stack: AsyncExitStack, recorder: Recorder
@@ -243,16 +259,21 @@ class Rollout:
             return self.trace.agent == MAIN and self._role.backends.reward is not None
         return self.trace.agent != JUDGE
 
-    async def _open_sandbox(self, kits: Sequence[Kit], stack: AsyncExitStack) -> SandboxLease:
-        provisioners = self._role.provisioners
-        async with Guard(self.trace, "provision", SandboxError, self._deadlines.provision):
+    async def _open_sandbox(self, placed: Sequence[ToolPlan], stack: AsyncExitStack) -> SandboxLease:
+        provisioners, kits = self._role.provisioners, self._role.kits(placed)
+        async with Guard(self.trace, "provision", SandboxError):  # the set-up that it waits for has its own deadline
             spec, notes = combined(provisioners.defaults, self._task.sandbox)
-            self.trace.notes += notes
+            for note in notes:
+                self.trace.note(note)
             episode = self._context.episode
             key = "".join(filter(str.isprintable, episode.task_key[:200]))
             spec = labelled(spec, {"rollcage.task": key, "rollcage.episode": episode.id})
             self.trace.runtime, provisioner = provisioners.for_spec(spec, kits)
-            return await stack.enter_async_context(provisioner.open(spec, kits))
+            if spec.reuse_setup:
+                reuse = reusing_setup(self._task, episode.task_key, self.trace, provisioner, spec, kits, placed)
+                self._reuse = await stack.enter_async_context(reuse)
+        async with Guard(self.trace, "provision", SandboxError, self._deadlines.provision):
+            return await stack.enter_async_context((self._reuse or provisioner).open(spec, kits))
 
     async def _open_tools(
         self,

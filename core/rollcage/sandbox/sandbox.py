@@ -148,6 +148,7 @@ class Sandbox:
         self._lasting = ExitStack()
         self._closed = False
         self._executing = 0
+        self._forwarded_ports = 0
         self._on_result: Callable[[Command, Result], None] | None = None
 
     async def exec(
@@ -249,6 +250,7 @@ class Sandbox:
 
         server = await asyncio.start_server(forward, "127.0.0.1", 0)
         self._lasting.callback(server.close)
+        self._forwarded_ports += 1
         return int(server.sockets[0].getsockname()[1])
 
     async def reach(self, port: int, *, host: str = "127.0.0.1", at: int = 0) -> int:
@@ -331,6 +333,7 @@ class Sandbox:
 async def listen(sandbox: Sandbox, handler: Handler, port: int = 0) -> int:
     """Serve the connections to a port inside, and return that port."""
     stream = sandbox._lasting.enter_context(sandbox._open("listen", port=port))
+    sandbox._forwarded_ports += 1
     sandbox._link.routes[stream.number] = handler
     sandbox._lasting.callback(sandbox._link.routes.pop, stream.number)
     if not (bound := await stream.read()):
@@ -353,6 +356,11 @@ def reporting_results(sandbox: Sandbox, report: Callable[[Command, Result], None
         yield
     finally:
         sandbox._on_result = earlier
+
+
+def forwarded_ports(sandbox: Sandbox) -> int:
+    """How many have been opened so far, in either direction."""
+    return sandbox._forwarded_ports
 
 
 def is_executing(sandbox: Sandbox) -> bool:

@@ -49,6 +49,8 @@ class SandboxSpec(BaseModel):
     """Whether to keep what the agent changed in the work folder. By default it is kept if that is a git repository."""
     skills_dir: str | None = Field(default=None, exclude_if=_is_unset)
     """A folder in the sandbox. After set-up, each folder in it is a skill that the agent is offered."""
+    reuse_setup: bool | None = Field(default=None, exclude_if=_is_unset)
+    """Whether the task's set-up runs once, and its other rollouts start from a snapshot of the sandbox."""
     grader: "SandboxSpec | None" = None
     """Rewards run in a fresh sandbox that gets only the artifacts. It is like the agent's, but for what this sets."""
 

@@ -50,7 +50,8 @@ class Bubblewrap(FolderRuntime):
         """An unpacked root file system, in place of the host's system folders. It is never changed."""
 
     config: Config
-    capabilities = frozenset({"isolation", "mounts"})
+    capabilities = frozenset({"isolation", "mounts", "reuse_setup"})
+    disk_folders = ("root",)
     preference = 30
 
     def __init__(self, config: Config) -> None:

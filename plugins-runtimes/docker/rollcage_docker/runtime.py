@@ -15,7 +15,7 @@ import rollcage as rc
 from rollcage import SandboxSpec
 from rollcage.contracts import Box, Composer, Pipe, Runtime, RuntimeSettings, in_thread
 from rollcage.errors import SandboxError, UsageError
-from rollcage_docker import deaths, projects
+from rollcage_docker import deaths, projects, snapshots
 from rollcage_docker.attachment import Attachment, Unstarted
 from rollcage_docker.engine import Engine, Json, Refused
 from rollcage_docker.images import Image, Images
@@ -41,7 +41,7 @@ class Docker(Runtime):
 
     Config: ClassVar[type[RuntimeSettings]] = DockerSettings
     config: DockerSettings
-    capabilities = frozenset({"isolation", "images", "builds", "compose", "limits", "users", "mounts"})
+    capabilities = frozenset({"isolation", "images", "builds", "compose", "limits", "users", "mounts", "reuse_setup"})
     preference = 10
     title: ClassVar[str] = "Docker"
     sealed: ClassVar[Mapping[str, str]] = {"com.docker.network.bridge.inhibit_ipv4": "true"}
@@ -53,8 +53,9 @@ class Docker(Runtime):
         super().__init__(config)
         self.engine = Engine(self.title, host="")
         self._images = Images(self.engine)
-        self._unstarted: dict[str, tuple[Json, Sequence[str]]] = {}
+        self._unstarted: dict[str, tuple[Json, Sequence[str], str]] = {}
         self._guests: dict[str, Sequence[str]] = {}  # the latest command on each image, which the next will be too
+        self._disks: dict[str, str] = {}  # the snapshot for each box that is being restored
         self._plain: set[str] = set()
         self._mains: dict[str, Spawn] = {}
         self._enforced: Set[str] | None = None
@@ -117,8 +118,10 @@ class Docker(Runtime):
             return await self.compose(name, spec.compose, spec.model_copy(update={"image": image.name}), mounts)
         self._plain.add(name)
         container = self.container(name, image, spec, mounts)
+        if name in self._disks:
+            container["Image"] = snapshots.image_of(self._disks[name])
         await self._create(name, container, guess := self._guests.get(image.name, ["true"]))
-        self._unstarted[name] = container, guess
+        self._unstarted[name] = container, guess, image.name
         return Box(
             workdir=image.config.get("WorkingDir") or Box.workdir,
             user=image.config.get("User") or None,
@@ -127,6 +130,17 @@ class Docker(Runtime):
             command=image.config.get("Cmd") or (),
             lacks_workdir=not image.config.get("WorkingDir"),
         )
+
+    async def save_setup(self, name: str, snapshot: str) -> str:
+        await self.engine.call("take a snapshot", lambda api: snapshots.take(api, name, snapshot))
+        return snapshot
+
+    async def restore_setup(self, name: str, spec: SandboxSpec, mounts: Mapping[str, Path], snapshot: str) -> Box:
+        self._disks[name] = snapshot
+        try:
+            return await self.create(name, spec, mounts)
+        finally:
+            del self._disks[name]
 
     async def service(self, name: str, service: str) -> tuple[Box, Spawn]:
         found = await self._listed(name, service)
@@ -147,13 +161,13 @@ class Docker(Runtime):
             return await main(argv)
         if name not in self._unstarted:
             raise SandboxError(f"{self.title} has no unstarted container named {name}.")
-        container, guess = self._unstarted[name]
+        container, guess, image = self._unstarted[name]
         # A container's command is fixed, so one with another gives way. The alternative, an exec, needs a program
         # in the image to keep the container up, and leaves a process of Podman's behind for five minutes.
         if guess != argv:
             await self._remove(name, lambda api: api.remove_container(name, v=True, force=True))
             await self._create(name, container, argv)
-        self._guests[container["Image"]] = argv
+        self._guests[image] = argv
         try:
             return await self._start(name)
         except SandboxError as error:
@@ -162,6 +176,9 @@ class Docker(Runtime):
             raise
 
     async def destroy(self, name: str) -> None:
+        if snapshots.is_snapshot(name):
+            await self._remove(name, lambda api: api.remove_image(snapshots.image_of(name)))
+            return
         self._unstarted.pop(name, None)
         self._mains.pop(name, None)
         await self._remove(name, lambda api: api.remove_container(name, v=True, force=True))
@@ -186,7 +203,8 @@ class Docker(Runtime):
         # Labels pass to a committed image and on to a stranger's containers, but then the names differ.
         ours = (box["Labels"][LABEL] for box in found if f"/{box['Labels'][LABEL]}" in (box["Names"] or ()))
         composed = await self.engine.survey("projects", lambda api: projects.names(api, label))
-        return [name for name in ours if name.startswith(label)] + sorted(composed)
+        saved = await self.engine.survey("snapshots", snapshots.names)
+        return [name for name in (*ours, *saved) if name.startswith(label)] + sorted(composed)
 
     def container(self, name: str, image: Image, spec: SandboxSpec, mounts: Mapping[str, Path]) -> Json:
         """The body of the API's `/containers/create`, but for the command."""

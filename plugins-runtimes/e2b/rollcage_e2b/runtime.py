@@ -37,7 +37,7 @@ class E2B(CloudRuntime):
     config: Config
     title, credentials = "E2B", ("E2B_API_KEY",)
     capabilities = frozenset(
-        {"isolation", "remote", "images", "builds", "compose", "limits", "disk", "users", "mounts"}
+        {"isolation", "remote", "images", "builds", "compose", "limits", "disk", "users", "mounts", "reuse_setup"}
     )
 
     def __init__(self, config: Config) -> None:
@@ -86,6 +86,11 @@ class E2B(CloudRuntime):
         """E2B's never expire, so each replaces the last with its label."""
         take = partial(self._boxes[name].create_snapshot, label, request_timeout=600)
         return (await self.request("take a snapshot", take, 600)).snapshot_id
+
+    async def delete_setup(self, snapshot: str) -> None:
+        import e2b
+
+        await self.request("delete a snapshot", partial(e2b.AsyncSandbox.delete_snapshot, snapshot, **self._api))
 
     async def spawn(self, name: str, argv: Sequence[str]) -> Pipe:
         start = partial(process.start, self._boxes[name], f"exec {shlex.join(argv)}")

@@ -43,7 +43,7 @@ class Modal(CloudRuntime):
     config: Config
     title, credentials = "Modal", ("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET")
     capabilities = frozenset(
-        {"isolation", "remote", "images", "builds", "compose", "limits", "gpus", "users", "mounts"}
+        {"isolation", "remote", "images", "builds", "compose", "limits", "gpus", "users", "mounts", "reuse_setup"}
     )
     _client: modal.Client
     _app: modal.App
@@ -146,6 +146,15 @@ class Modal(CloudRuntime):
     async def snapshot(self, name: str, label: str, seconds: int) -> str:
         take = partial(self._boxes[name].snapshot_filesystem.aio, 600, ttl=seconds)
         return (await self.request("take a snapshot", take, 660)).object_id
+
+    async def delete_setup(self, snapshot: str) -> None:
+        import modal
+
+        async def delete() -> None:
+            with contextlib.suppress(modal.exception.NotFoundError):
+                await modal.Image.objects.delete.aio(snapshot, client=self._client)
+
+        await self.request("delete a snapshot", delete)
 
     async def spawn(self, name: str, argv: Sequence[str]) -> Pipe:
         # An agent may have removed the image's own folder.

@@ -44,6 +44,7 @@ class Prime(CloudRuntime):
     title, credentials = "Prime", ("PRIME_API_KEY",)
     capabilities = frozenset(
         {"isolation", "remote", "images", "builds", "compose", "limits", "disk", "gpus", "users", "mounts"}
+        | {"reuse_setup"}
     )
     _client: AsyncSandboxClient
 
@@ -127,6 +128,18 @@ class Prime(CloudRuntime):
         begun = await self.request("begin a checkpoint", partial(self._client.checkpoint, self._ids[name], seconds))
         await self.request("store a checkpoint", partial(self._client.wait_for_checkpoint, begun.id, 600), 660)
         return begun.id
+
+    async def delete_setup(self, snapshot: str) -> None:
+        async def delete() -> None:
+            try:
+                await self._client.delete_checkpoint(snapshot)
+            except Exception as error:
+                if _status(error) == 409:  # the sandbox that it was taken from has not quite ended
+                    raise ConnectionError(str(error)) from error
+                if _status(error) != 404:
+                    raise
+
+        await self.request("delete a checkpoint", delete)
 
     async def spawn(self, name: str, argv: Sequence[str]) -> Pipe:
         # The SDK would go on trying for minutes to reach a sandbox that has ended.

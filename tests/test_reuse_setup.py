@@ -1,0 +1,192 @@
+"""`reuse_setup` on each local runtime: what a copy holds, and what makes each rollout run its own set-up."""
+
+import asyncio
+import os
+from typing import Any
+
+import pytest
+
+import rollcage as rc
+from rollcage.provision import setups
+from rollcage.provision.choice import combined
+from rollcage.testing import calls
+
+pytestmark = pytest.mark.confined
+
+RUNTIMES = ["subprocess", "bubblewrap", "bubblewrap-rootfs", "docker", "podman"]
+SETUP = "mkdir -p a/empty; echo 1 > a/count; ln -s a/count soft; echo true > run; chmod 750 run; ln run twin"
+CHECK = 'cat soft; stat -c %h twin; stat -c %a run; ls a; echo "$ADDED"'
+ran = []
+
+
+class Counter(rc.Task):
+    """Each agent adds to a file of the set-up's, so one that shares it with another scores 0."""
+
+    command: str = SETUP
+
+    async def setup(self, sandbox):
+        ran.append(self.prompt)
+        assert (await sandbox.exec(self.command)).exit_code == 0
+        sandbox.env["ADDED"] = "by set-up"
+
+    @rc.reward
+    async def intact(self, sandbox):
+        return (await sandbox.exec(CHECK)).stdout.split("\n") == [*"12", "2", "750", "count", "empty", "by set-up", ""]
+
+
+def add(call):
+    return "Done." if call.turn else calls("bash", command="echo 2 >> a/count")
+
+
+@pytest.fixture
+def play(evaluate, runtime_table):
+    """Plays three rollouts of each task. Gives how often set-up ran, and the notes of all traces."""
+
+    def play(*tasks, runtime="bubblewrap", rewards=None, **options):
+        ran.clear()
+        settings = {"runtime": runtime_table(runtime) | {"reuse_setup": True}}
+        run = evaluate(list(tasks), add, settings, harness="bash", rollouts=3, **options)
+        assert [episode.reward for episode in run.episodes] == (rewards or [1] * 3 * len(tasks)), run.episodes[0].error
+        return len(ran), [note for episode in run.episodes for note in episode.traces[0].notes]
+
+    return play
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_set_up_runs_once_for_each_task_and_nothing_is_shared_or_left(play, runtime, runtime_table, monkeypatch):
+    label = os.urandom(6)
+    monkeypatch.setattr("rollcage.provision.ledger.os", type("os", (), {"urandom": lambda size: label}))
+    assert play(Counter(prompt="a"), Counter(prompt="b"), runtime=runtime) == (2, [])
+
+    async def left():
+        table = runtime_table(runtime)
+        kind = rc.find("runtime", table.pop("type"))
+        engine = kind(kind.Config(**table))
+        await engine.start()
+        try:
+            return await engine.list(f"rollcage-{label.hex()}-")
+        finally:
+            await engine.close()
+
+    assert asyncio.run(left()) == []
+
+
+def test_the_rollout_that_ran_the_set_up_starts_from_a_copy_too(play):
+    """An engine's layers part two hard links when one is written to, so the original would score apart."""
+
+    class Linked(Counter):
+        @rc.reward
+        async def intact(self, sandbox):
+            return (await sandbox.exec("cat hard")).stdout == "1\n"
+
+    assert play(Linked(prompt="a", command=f"{SETUP}; ln a/count hard"), runtime="docker") == (1, [])
+
+
+@pytest.mark.parametrize("runtime", ["bubblewrap-rootfs", "docker"])
+def test_what_set_up_removed_from_the_image_stays_removed(play, runtime):
+    class Removing(Counter):
+        @rc.reward
+        async def intact(self, sandbox):
+            return (await sandbox.exec("ls /etc/apt; ls /etc/issue")).stdout == "new\n"
+
+    command = "rm -r /etc/issue /etc/apt; mkdir /etc/apt; touch /etc/apt/new"
+    assert play(Removing(prompt="a", command=command), runtime=runtime) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("runtime", "command", "reason"),
+    [
+        ("bubblewrap", "env -i setsid sleep 600 &", "left a process running (sleep 600)"),
+        ("subprocess", "sleep 600 &", "left a process running (sleep 600)"),
+        ("subprocess", 'echo "$PWD" > place', "work/place holds its sandbox's own path"),
+        ("subprocess", 'ln -s "$PWD" place', "work/place holds its sandbox's own path"),
+        ("bubblewrap", "touch /dev/shm/made", "changed /dev/shm/made"),
+        ("podman", "echo 10.0.0.1 db >> /etc/hosts", "changed /etc/hosts"),
+    ],
+)
+def test_what_a_copy_cannot_hold_is_named_and_set_up_runs_each_time(play, runtime, command, reason):
+    count, notes = play(Counter(prompt="a", command=f"{SETUP}; {command}\nsleep 0.2"), runtime=runtime)
+    assert (count, [reason in note for note in notes]) == (3, [True] * 3), notes
+
+
+class Remembering(Counter):
+    _seen: list[str] = []
+
+    async def setup(self, sandbox):
+        await super().setup(sandbox)
+        self._seen.append("it")
+
+
+class WithAClient(Counter):
+    _client: Any = object()
+
+
+class Publishing(Counter):
+    async def setup(self, sandbox):
+        await super().setup(sandbox)
+        await sandbox.publish(80)
+
+
+class AddingTools(Counter):
+    async def setup(self, sandbox, tools):
+        await super().setup(sandbox)
+
+
+class TearingDown(Counter):
+    @rc.teardown
+    def undo(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("kind", "reason"),
+    [
+        (Remembering, "the task's own attributes"),
+        (WithAClient, "_client, which is not plain data"),
+        (Publishing, "forwarded a port"),
+        (TearingDown, "has a teardown"),
+        (AddingTools, "more than the sandbox"),
+    ],
+)
+def test_so_is_what_set_up_does_on_the_host(play, kind, reason):
+    count, notes = play(kind(prompt="a"))
+    assert (count, [reason in note for note in notes]) == (3, [True] * 3), notes
+
+
+def test_a_set_up_that_fails_is_not_kept(play):
+    class FailingOnce(Counter):
+        async def setup(self, sandbox):
+            await super().setup(sandbox)
+            if len(ran) == 1:
+                await sandbox.exec("rm soft")
+                raise RuntimeError("half done")
+
+    assert play(FailingOnce(prompt="a"), rewards=[None, 1, 1], concurrency=1) == (2, [])
+
+
+async def test_idle_snapshots_are_bounded_in_number_and_size(monkeypatch):
+    async def delete(reference):
+        deleted.append(reference)
+
+    async def use(task, size):
+        async with kept.using(task) as setup:
+            setup.snapshot = setup.snapshot or setups.Snapshot(task, size, {})
+            setup.settled.set()
+
+    monkeypatch.setattr(setups, "MOST_IDLE", 2)
+    deleted, kept = [], setups.Setups(delete)
+    for task in "abac":
+        await use(task, 1)
+    assert deleted == ["b"]
+    async with kept.using("a"):
+        await use("large", setups.MOST_IDLE_BYTES)
+        assert deleted == ["b", "c"]
+    await kept.close()
+    assert sorted(deleted) == ["a", "b", "c", "large"]
+
+
+def test_a_runtimes_own_key_of_that_name_keeps_its_meaning():
+    class Own(rc.find("runtime", "subprocess").Config):
+        reuse_setup: str = "always"
+
+    assert combined(Own(), None)[0].reuse_setup is None
