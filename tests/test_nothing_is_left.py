@@ -62,14 +62,14 @@ class Started:
         self.mark = str(int.from_bytes(os.urandom(3)) + 10**8)
 
     @contextmanager
-    def playing(self, count, script, silence=60, background=True):
+    def playing(self, count, script, silence=60, background=True, slots=32):
         (self.cli.folder / "tasks.py").write_text(TASKS.format(mark=self.mark, silence=silence, background=background))
-        settings = [f"--set=runtime.{key}={value}" for key, value in self.table.items()]
+        settings = [f"--set=runtime.{key}={value}" for key, value in self.table.items()] + [f"-c{slots}"]
         with ScriptedModel(script) as model:
             words = ["eval", "tasks.py", "-m", "m", "--base-url", model.url, "--harness", "bash", "-r", count, "--json"]
             with self.cli.start(*words, *settings, env={"TMPDIR": self.scratch}) as self.process:
                 try:
-                    until(lambda: len(model.calls) >= count or self.process.poll() is not None, 300)
+                    until(lambda: len(model.calls) >= min(count, slots) or self.process.poll() is not None, 300)
                     assert self.process.poll() is None, self.process.communicate()
                     [self.entry] = Path(os.environ["XDG_STATE_HOME"]).glob("rollcage/runs/*.json")
                     assert until(lambda: len(self.sleepers()) == 2 * count * background, 30)
@@ -116,6 +116,16 @@ def test_kill_9_with_twenty_live_sandboxes(started, name):
         assert run.remains()
         assert len(run.containers()) == (20 if name in ("docker", "podman") else 0)
     until(lambda: not run.remains(), 15)
+    assert run.remains() + run.containers() == []
+
+
+@pytest.mark.parametrize("name", ["bubblewrap", "docker"])
+@pytest.mark.confined
+def test_kill_9_with_sandboxes_that_wait_for_a_slot(started, name):
+    run = started(name)
+    with run.playing(4, stall, slots=2):
+        assert len(run.sleepers()) == 8
+    until(lambda: not run.remains(), 60)
     assert run.remains() + run.containers() == []
 
 

@@ -84,6 +84,8 @@ class RunSettings(Settings):
     tasks: int | None = Field(default=None, gt=0)
     rollouts: int = Field(default=1, gt=0)
     concurrency: int = Field(default=32, gt=0)
+    look_ahead: int | None = Field(default=None, ge=0, le=1000, exclude_if=lambda count: count is None)
+    """How many further episodes get their sandboxes and agents ready. By default up to 4, and no paid sandbox."""
     shuffle: int | None = Field(default=None, strict=True)
     """The seed. Without one, tasks keep their order."""
     only: Texts = Field(default_factory=list, exclude_if=not_)

@@ -94,7 +94,8 @@ class Agents(Protocol):
 class Env(Backend, ABC):
     """A backend that directs the agents of an episode.
 
-    With the capability `rewards` it adds to `trace.rewards` itself, so a task needs none of its own.
+    With the capability `rewards` it adds to `trace.rewards` itself, so a task needs none of its own. With
+    `look_ahead` it does nothing before it starts the main agent, so an episode may begin before it has a slot.
     """
 
     agents: ClassVar[tuple[str, ...] | None] = None

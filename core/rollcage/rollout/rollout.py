@@ -17,6 +17,7 @@ from rollcage.provision.choice import combined
 from rollcage.provision.provisioner import SandboxLease
 from rollcage.recording.recorder import Recorder
 from rollcage.records import Episode, Sampling, Session, Trace
+from rollcage.rollout.admission import admission
 from rollcage.rollout.changes import keeping_changes
 from rollcage.rollout.conversation import OpenRollout
 from rollcage.rollout.endpoints import Doors
@@ -75,6 +76,7 @@ class Rollout:
         self._context = context
         self._deadlines = role.config.deadlines
         self._skills: Sequence[Skill] = ()
+        self._admission = admission.get()
         self._reuse: SetupReuse | None = None
 
     @asynccontextmanager
@@ -94,6 +96,8 @@ class Rollout:
                 await self._offer_visit(lease, recorder)
                 async with self._keeping_changes(lease):
                     open_rollout = await self._start_agent(lease, tools, scorer, harness_stack, recorder)
+                    if self._admission:
+                        await self._admission.wait()
 
                     recorder.step("agent")
                     yield open_rollout
@@ -261,7 +265,7 @@ class Rollout:
 
     async def _open_sandbox(self, placed: Sequence[ToolPlan], stack: AsyncExitStack) -> SandboxLease:
         provisioners, kits = self._role.provisioners, self._role.kits(placed)
-        async with Guard(self.trace, "provision", SandboxError):  # the set-up that it waits for has its own deadline
+        async with Guard(self.trace, "provision", SandboxError):
             spec, notes = combined(provisioners.defaults, self._task.sandbox)
             for note in notes:
                 self.trace.note(note)
@@ -269,7 +273,10 @@ class Rollout:
             key = "".join(filter(str.isprintable, episode.task_key[:200]))
             spec = labelled(spec, {"rollcage.task": key, "rollcage.episode": episode.id})
             self.trace.runtime, provisioner = provisioners.for_spec(spec, kits)
-            if spec.reuse_setup:
+        if self._admission and (placed or not self._admission.allows(self._task, spec, provisioner.runtime)):
+            await self._admission.wait()
+        if spec.reuse_setup:
+            async with Guard(self.trace, "provision", SandboxError):  # the set-up that it waits for has a deadline
                 reuse = reusing_setup(self._task, episode.task_key, self.trace, provisioner, spec, kits, placed)
                 self._reuse = await stack.enter_async_context(reuse)
         async with Guard(self.trace, "provision", SandboxError, self._deadlines.provision):

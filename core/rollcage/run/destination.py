@@ -29,6 +29,7 @@ ADJUSTABLE = (
     "replay.allow_effects",
     "replay.resume",
     "run.concurrency",
+    "run.look_ahead",
     "model.api_key_env",
     "model.base_url",
     "model.base_urls",

@@ -51,6 +51,7 @@ class Execution(Protocol):
     """How many files and sockets an episode may hold open in this process."""
 
     def admit(self, item: Keyed) -> None: ...
+    def can_look_ahead(self, item: Keyed) -> bool: ...
     def unused(self) -> str | None: ...
     def check(self) -> None: ...
     def resolved(self) -> Json: ...
@@ -102,6 +103,10 @@ class LocalExecution:
     def admit(self, item: Keyed) -> None:
         checks.admit(for_key(self._mains, item.key), item.task)
 
+    def can_look_ahead(self, item: Keyed) -> bool:
+        main = for_key(self._mains, item.key)
+        return "look_ahead" in main.backends.env.capabilities and main.needs_sandbox(item.task, ())
+
     def unused(self) -> str | None:
         return next(filter(None, (main.placements.unused() for main in self._mains.values())), None)
 
@@ -149,6 +154,9 @@ class DelegatedExecution:
         packed(item.task)
         if self._same_machine:
             self._same_machine.admit(item)
+
+    def can_look_ahead(self, item: Keyed) -> bool:
+        return False
 
     def unused(self) -> str | None:
         return self._same_machine.unused() if self._same_machine else None

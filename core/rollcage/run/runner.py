@@ -6,7 +6,7 @@ import logging
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,6 +23,7 @@ from rollcage.run.feed import Feed
 from rollcage.run.groups import Groups
 from rollcage.run.history import History
 from rollcage.run.interrupted import Interrupted
+from rollcage.run.look_ahead import LookAhead, Release
 from rollcage.run.metrics import measure
 from rollcage.run.moves import follow_move
 from rollcage.run.plan import Plan
@@ -211,22 +212,25 @@ class Runner:
     async def _dispatch(self, play: Play, feed: Feed, writer: Writer, journal: Journal) -> None:
         settings, execution = self.plan.config.run, self.plan.execution
         slots = self._share or Share(Slots(affordable(settings.concurrency, execution.files_each)))
+        store = partial(self._store, writer, journal)
 
-        def store(episode: Outcome, line: bytes, began: float = -math.inf) -> None:
-            may_have_journal = episode.origin or time.monotonic() - began > DELAY / 2  # others are spared a system call
-            if self._record(writer, episode, line) and may_have_journal:
-                journal.drop(episode.id)
-
-        def finished(keep: Record | None, began: float, episode: Outcome, line: bytes) -> None:
+        def finished(keep: Record | None, began: float, release: Release, episode: Outcome, line: bytes) -> None:
             if keep:
                 keep(episode, line)
             else:
                 store(episode, line, began)
             self.progress.running -= 1
-            slots.release()
+            release()
+
+        def started(
+            play: Play, item: Keyed, rollout: int, keep: Record | None, release: Release
+        ) -> Coroutine[None, None, None]:
+            self.progress.running += 1
+            return play(item, rollout, partial(finished, keep, time.monotonic(), release))
 
         with closing(slots), closing(Groups(self.plan, store)) as groups:
             async with task_group() as episodes:
+                queue = LookAhead(slots, episodes, settings, in_batch=bool(self._share))
                 while not self.stopped and (item := await self._next(feed)):
                     if self._resume:
                         self._retract_outdated(writer)
@@ -235,15 +239,21 @@ class Runner:
                     if numbers and has_group_reward(item.task):
                         numbers = [*self.plan.rollouts(item.key)]  # a group is played whole
                         play_one, keep = groups.begin(play, len(numbers))
+                    ahead = queue.count > 0 and execution.can_look_ahead(item)
                     for rollout in numbers:
-                        await slots.acquire()
+                        await queue.wait_for_room(ahead)
                         if spent := execution.meter.exhausted:  # calls under way are paid for, so they may end
                             self.stopped = over_budget(spent)
-                            slots.release()
+                            slots.release(0 if ahead else 1)
                             break
-                        self.progress.running += 1
-                        episodes.create_task(play_one(item, rollout, partial(finished, keep, time.monotonic())))
+                        queue.begin(ahead, partial(started, play_one, item, rollout, keep))
+                await queue.drain()
                 slots.all_started()
+
+    def _store(self, writer: Writer, journal: Journal, episode: Outcome, line: bytes, began: float = -math.inf) -> None:
+        may_have_journal = episode.origin or time.monotonic() - began > DELAY / 2  # others are spared a system call
+        if self._record(writer, episode, line) and may_have_journal:
+            journal.drop(episode.id)
 
     async def _next(self, feed: Feed) -> Keyed | None:
         whole = (1 << self.plan.config.run.rollouts) - 1  # as `History.done` has a task with no rollout missing

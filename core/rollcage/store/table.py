@@ -25,7 +25,8 @@ NEARLY_WHOLE = 0.9  # of the most tasks that a run of its taskset has scored, fo
 # The keys that choose a backend. The other keys of such a table differ between backends as a matter of course.
 _CHOOSERS = {"taskset": "taskset.id", "model": "model.name"}
 _ALWAYS_SHOWN = ("model.name", "harness.type")
-_NEVER_SHOWN = re.compile(r"(budget|executor|observers)\.|run\.(output|keys|concurrency)$")  # they change no score
+# These change no score.
+_NEVER_SHOWN = re.compile(r"(budget|executor|observers)\.|run\.(output|keys|concurrency|look_ahead)$")
 _MAY_BE_SECRET = re.compile(r"^\S*\.(env|headers)\.|://[^/\s]*@")  # in a key and its value, with a space between
 _WIDTH = 60  # of a setting's cell
 _MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|&~$!]")

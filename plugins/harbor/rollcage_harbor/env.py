@@ -27,6 +27,7 @@ class Harbor(Env):
 
     config: Config
     agents = ()
+    capabilities = frozenset({"look_ahead"})
 
     def secrets(self) -> Sequence[str]:
         return list(filter(None, self._allowed().values()))
