@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from rollcage.records import Failure, Json, Node, Origin, Phase, ToolCall, ToolSpec, ToolTime, Turn, Usage, dumps, loads
+from rollcage.records import Failure, Json, Origin, Phase, ToolCall, ToolSpec, ToolTime, Turn, Usage, dumps, loads
+from rollcage.records.nodes import GainedNodes, as_stored
 
 __all__ = [
     "EpisodeBegan",
@@ -81,7 +82,7 @@ class TurnBegan(Event):
     """A request to the model. One that fails, or is refused at a limit, has no `TurnEnded`."""
 
     trace: int
-    nodes: list[Node]
+    nodes: GainedNodes
     """What the trace's `nodes` have gained since the last event, such as tool results."""
 
 
@@ -90,7 +91,7 @@ class TurnEnded(Event):
     """A reply of the model, now on the trace."""
 
     trace: int
-    nodes: list[Node]
+    nodes: GainedNodes
     tools: list[ToolSpec]
     """What the trace's `tools` have gained."""
     turn: Turn
@@ -114,7 +115,10 @@ class ToolCallEnded(Event):
 
 def encode(event: Event) -> bytes:
     """The event as a line of JSON, whose `type` is the name of its class."""
-    return dumps({"type": type(event).__name__, **vars(event)}) + b"\n"
+    fields = {"type": type(event).__name__, **vars(event)}
+    if "nodes" in fields:
+        fields["nodes"] = as_stored(fields["nodes"])
+    return dumps(fields) + b"\n"
 
 
 def decode(line: bytes) -> Event:

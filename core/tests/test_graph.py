@@ -1,8 +1,12 @@
 """The trace graph."""
 
+import pickle
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rollcage import events
 from rollcage.config.schema import Budget, Limits
 from rollcage.contracts import ModelSettings, Provider, Redactor
 from rollcage.gateway.gateway import Gateway
@@ -23,6 +27,8 @@ from rollcage.records import (
     Trace,
     dumps,
 )
+from rollcage.records.nodes import compacted
+from rollcage.store.journal import attempts
 
 messages = st.builds(Message, role=st.sampled_from(["user", "assistant"]), content=st.sampled_from(["a", "b", "c", ""]))
 
@@ -103,3 +109,52 @@ async def test_a_provider_is_offered_the_sampled_ids_and_each_is_stored_once():
     assert [turn.tokens.prompt_ids for turn in trace.turns[:4]] == [[97], [120], [98], [99]]
     assert trace.tokens(3).prompt_ids == [97, 999, 98, 999, 99]
     assert bytes(trace.tokens(4).prompt_ids) == b"a!b!c!d"
+
+
+def graph_of(conversations, compact):
+    """The trace, and the journal's copy of it."""
+    trace, lines = Trace(), []
+    graph, recorder = Graph(trace), Recorder(trace, "episode", 0, lambda event: lines.append(events.encode(event)))
+    lines.append(events.encode(events.EpisodeBegan("episode", 0, "key", None, 0, {}, None)))
+    recorder.step("agent")
+    for prompt, reply in conversations:
+        if compact:
+            trace.nodes = compacted(trace.nodes)
+        graph.place(prompt)
+        recorder.turn_began()
+        graph.reply(prompt, reply)
+    recorder.turn_began()
+    return trace, lines
+
+
+@given(st.lists(st.tuples(st.lists(messages, max_size=8), messages), min_size=1, max_size=12))
+def test_compact_nodes_read_as_plain_ones_also_when_stored_or_journalled(conversations):
+    plain, _ = graph_of(conversations, compact=False)
+    compact, lines = graph_of(conversations, compact=True)
+    assert list(compact.nodes) == plain.nodes
+    assert list(Trace.model_validate_json(dumps(compact)).nodes) == plain.nodes
+    assert list(next(attempts(lines)).traces[0].nodes) == plain.nodes
+
+
+def test_a_system_prompt_that_changes_each_turn_takes_linear_space(monkeypatch):
+    def sizes(turns):
+        history, conversations = [], []
+        for turn in range(turns):
+            history.append(Message(role="user", content=f"user {turn}"))
+            reply = Message(role="assistant", content=f"reply {turn}")
+            conversations.append(([Message(role="system", content=f"time {turn}"), *history], reply))
+            history.append(reply)
+        trace, lines = graph_of(conversations, compact=False)
+        stored = Trace.model_validate_json(dumps(trace))
+        assert stored.messages == [*conversations[-1][0], reply]
+        assert len(stored.branches()) == turns
+        return len(dumps(trace)), len(b"".join(lines)), len(pickle.dumps(stored.nodes))
+
+    monkeypatch.setattr("rollcage.gateway.graph.COMPACT_FROM", 0)
+    assert [large / small < 4.4 for small, large in zip(sizes(50), sizes(200), strict=True)] == [True] * 3
+
+
+@pytest.mark.parametrize("entry", [{"first": 1, "count": 2}, {"first": 0, "count": 10**9}])
+def test_a_repeat_of_what_is_not_there_or_of_too_much_is_refused(entry):
+    with pytest.raises(ValueError, match=r"repeat|less than"):
+        Trace.model_validate({"nodes": [{"parent": None, "message": {"role": "user"}}, {"parent": 0, **entry}]})

@@ -4,6 +4,7 @@ import json
 from collections.abc import Hashable, Sequence
 
 from rollcage.records import Message, Node, Part, Trace, loads
+from rollcage.records.nodes import COMPACT_FROM, compacted
 
 
 class Graph:
@@ -34,6 +35,8 @@ class Graph:
             shared += 1
         del self._path[shared:]
         self._placed = messages
+        if len(self._trace.nodes) > max(COMPACT_FROM, 4 * len(self._holders)):
+            self._trace.nodes = compacted(self._trace.nodes)
         for message in messages[shared:]:
             self._extend(message, sampled=False)
         self._move_head(node := self._path[-1][1] if self._path else None)
@@ -59,11 +62,23 @@ class Graph:
             holder = len(nodes)  # a sample is kept exactly, even where it differs only in its provider's fields
             node = self._children[parent, self._holders[key]] = len(nodes)
         else:
-            node = self._children.setdefault((parent, holder), len(nodes))
+            node = self._child(parent, holder)
         if node == len(nodes):
             nodes.append(Node(parent=parent, message=message if holder == node else holder))
         self._path.append((message, node))
         return node
+
+    def _child(self, parent: int | None, holder: int) -> int:
+        """The node with this message after `parent`, or the place for a new one.
+
+        A repeat that directly follows its parent is found there, since an index of them all could grow very large.
+        """
+        nodes = self._trace.nodes
+        if parent is not None and holder < len(nodes) and (parent, holder) not in self._children:
+            after = parent + 1
+            if after == len(nodes) or (nodes[after].parent == parent and nodes[after].message == holder):
+                return after
+        return self._children.setdefault((parent, holder), len(nodes))
 
 
 def identity(message: Message) -> Hashable:

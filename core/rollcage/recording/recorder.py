@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from rollcage.events import Event, StepBegan, StepEnded, ToolCallBegan, ToolCallEnded, TurnBegan, TurnEnded
 from rollcage.records import Node, Phase, ToolCall, ToolTime, Trace, Turn
+from rollcage.records.nodes import gained
 
 
 class Recorder:
@@ -53,6 +54,6 @@ class Recorder:
         self._emit(ToolCallEnded(self._episode, timed.ended, self.position, timed))
 
     def _new_nodes(self) -> list[Node]:
-        nodes = self.trace.nodes[self._nodes_told :]
+        nodes = gained(self.trace.nodes, self._nodes_told)
         self._nodes_told += len(nodes)
         return nodes

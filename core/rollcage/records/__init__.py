@@ -19,10 +19,11 @@ from rollcage.records.evidence import Evidence, EvidenceKind
 from rollcage.records.fields import field_values, task_fields
 from rollcage.records.job import Job
 from rollcage.records.message import Extra, Image, Message, Opaque, Part, Reasoning, Text, ToolCall
+from rollcage.records.nodes import Node
 from rollcage.records.policy import PolicyUpdate
 from rollcage.records.replay import Divergence, Origin, Recording
 from rollcage.records.spreadsheet import spreadsheet_cell
-from rollcage.records.trace import Artifact, Difference, Failure, Node, Phase, Score, ToolTime, Trace, Turn
+from rollcage.records.trace import Artifact, Difference, Failure, Phase, Score, ToolTime, Trace, Turn
 
 __all__ = [
     "Artifact",

@@ -7,7 +7,8 @@ from pydantic import Field, model_validator
 
 from rollcage.records.call import NO_USAGE, ToolSpec, Usage
 from rollcage.records.message import Frozen
-from rollcage.records.trace import Node, Trace, Turn
+from rollcage.records.nodes import CompactNodes, Node, Repeat
+from rollcage.records.trace import Trace, Turn
 
 
 class Divergence(Frozen):
@@ -70,9 +71,11 @@ class Recording(Frozen):
 def points_backwards(nodes: Sequence[Node], turns: Sequence[Turn], tools: Sequence[ToolSpec], after: Trace) -> bool:
     """Whether these, added to the trace `after`, refer only to nodes, turns and tools that come before them."""
     references: list[tuple[object, int]] = []
-    for position, node in enumerate(nodes, len(after.nodes)):
-        references += [(node.parent, position), (node.message, position)]
+    count = len(after.nodes)
+    for entry in nodes.entries() if isinstance(nodes, CompactNodes) else nodes:
+        references += [(entry.parent, count), (entry.first if isinstance(entry, Repeat) else entry.message, count)]
+        count += entry.count if isinstance(entry, Repeat) else 1
     for position, turn in enumerate(turns, len(after.turns)):
-        references += [(turn.node, len(after.nodes) + len(nodes)), (turn.tokens and turn.tokens.extends, position)]
+        references += [(turn.node, count), (turn.tokens and turn.tokens.extends, position)]
         references += [(tool, len(after.tools) + len(tools)) for tool in turn.tools]
     return all(0 <= target < limit for target, limit in references if isinstance(target, int))

@@ -12,17 +12,9 @@ from rollcage.records.call import NO_USAGE, Finish, Tokens, ToolSpec, Usage
 from rollcage.records.codec import Json
 from rollcage.records.evidence import MAX_CHARACTERS_OF_KIND, MAX_PIECES_OF_KIND, Evidence, EvidenceKind, shortened
 from rollcage.records.message import Extra, Frozen, Message, ToolCall
+from rollcage.records.nodes import Nodes
 
 Phase = Literal["provision", "setup", "agent", "scoring"]
-
-
-class Node(Frozen):
-    """A message at one place in a trace's graph."""
-
-    parent: int | None
-    """The node before this one in what the model saw."""
-    message: Message | int
-    """The message, or the earlier node that already holds it."""
 
 
 class Turn(Frozen):
@@ -119,7 +111,7 @@ class Trace(BaseModel):
     """What made its sandbox, if it had one."""
     training: bool = True
     """False for an agent that only serves the episode, such as a simulated user or a judge."""
-    nodes: list[Node] = Field(default_factory=list)
+    nodes: Nodes = Field(default_factory=list)
     head: int | None = None
     """The node at which the conversation stands."""
     turns: list[Turn] = Field(default_factory=list)

@@ -43,7 +43,8 @@ def refuse_untold(trace: Trace, instructions: str | None, skills: Sequence[Skill
     """Raises `HarnessError` if an agent or an env has dropped either, since the score would pass for one with them."""
     if not trace.turns:
         return
-    sent = [message.text for message in map(trace.message, range(len(trace.nodes))) if message.role != "assistant"]
+    held = (node.message for node in trace.nodes if not isinstance(node.message, int))
+    sent = [message.text for message in held if message.role != "assistant"]
     words = _words("\n".join([*sent, *(tool.description or "" for tool in trace.tools)]))
     expected = {"harness.instructions": instructions or ""} | {f"the skill {each.name}": each.name for each in skills}
     for what, text in expected.items():

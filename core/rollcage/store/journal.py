@@ -12,6 +12,7 @@ from typing import Literal
 
 from rollcage import events
 from rollcage.records import Episode, Phase, Trace
+from rollcage.records.nodes import compacted, has_repeats
 from rollcage.records.replay import points_backwards
 
 DELAY = 1.0  # seconds for which an event is held back. An episode that ends sooner writes no journal.
@@ -133,8 +134,7 @@ def _apply(event: events.Event, episode: UnfinishedEpisode) -> None:
             traces[event.trace].tool_times.append(event.call)
         case events.TurnBegan() | events.TurnEnded():
             trace = traces[event.trace]
-            _refuse_gap(event, trace)
-            trace.nodes += event.nodes
+            _add_nodes(event, trace)
             trace.head = len(trace.nodes) - 1 if trace.nodes else None
             if isinstance(event, events.TurnEnded):
                 trace.tools += event.tools
@@ -143,8 +143,11 @@ def _apply(event: events.Event, episode: UnfinishedEpisode) -> None:
                 episode.usage += event.turn.usage
 
 
-def _refuse_gap(event: events.TurnBegan | events.TurnEnded, trace: Trace) -> None:
+def _add_nodes(event: events.TurnBegan | events.TurnEnded, trace: Trace) -> None:
     """Raises `ValueError` if the event refers to what a missing line held."""
     turns, tools = ([event.turn], event.tools) if isinstance(event, events.TurnEnded) else ([], [])
     if not points_backwards(event.nodes, turns, tools, after=trace):
         raise ValueError("a line is missing")
+    if has_repeats(event.nodes):
+        trace.nodes = compacted(trace.nodes)
+    trace.nodes += event.nodes
