@@ -44,6 +44,12 @@ def play(contestant: Contestant, workload: Workload, rollouts: int) -> Cost:
     return cost
 
 
+def slope(contestant: Contestant, workload: Workload, sizes: tuple[int, int], of: str = "cpu") -> float:
+    """Milliseconds for each further rollout, which leaves out start-up."""
+    small, large = (getattr(play(contestant, workload, size), of) for size in sizes)
+    return float(1000 * (large - small) / (sizes[1] - sizes[0]))
+
+
 def floor(workload: Workload, rollouts: int, folder: Path) -> tuple[Cost, float]:
     arguments = map(str, (workload.url, workload.model, rollouts, workload.concurrency))
     cost = measure([sys.executable, HERE / "floor.py", *arguments], folder)

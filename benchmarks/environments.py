@@ -1,14 +1,21 @@
-"""Installs each peer, and the core alone, in an environment of its own. Only this step needs the network."""
+"""Installs the agents, and each peer and the core in an environment of its own. Only this step needs the network."""
 
+import asyncio
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import rollcage as rc
+from rollcage.contracts import Packed
+
 ROOT = Path(__file__).resolve().parent.parent
 HOME = Path(os.environ["ROLLCAGE_BENCHMARK_HOME"])
+CACHE = HOME / "cache"
+"""Holds the kits, since the benchmarks run with a scratch home."""
 UV = Path(sys.executable).with_name("uv")
 
 PEERS = {
@@ -16,6 +23,9 @@ PEERS = {
     "inspect-alone": ["inspect-ai==0.3.298"],
     "verifiers": ["verifiers==0.4.1.dev86"],
 }
+HARBOR = ROOT / ".venv/peers/harbor/bin/harbor"
+"""The tests' own copy, on a newer Python from conda-forge."""
+AGENTS = ("claude-code", "pi", "codex", "openclaw")
 # verifiers installs these for its agent in the middle of a run, when there is no network.
 WHEELS = HOME / "wheels"
 _FOR_ITS_AGENT = ["openai", "mcp==2.3.0", "httpx", "httpx2", "tenacity", "certifi"]
@@ -36,6 +46,12 @@ def megabytes(environment: str) -> float:
     return sum(path.stat().st_size for path in files) / 1e6
 
 
+def kit(agent: str) -> Packed:
+    harness = rc.find("harness", agent)
+    packed: Packed = asyncio.run(harness(harness.Config()).kit().pack(platform.machine()))
+    return packed
+
+
 def install(environment: str, *requirements: str | Path) -> None:
     print(f"Installing {environment} in {HOME}", file=sys.stderr)
     shutil.rmtree(HOME / environment, ignore_errors=True)
@@ -53,6 +69,11 @@ def main() -> None:
         subprocess.run([sys.executable, "-m", "pip", "download", "-qq", "-d", WHEELS, *_FOR_ITS_AGENT], check=True)
         stamp.touch()
     install("core", "--refresh-package=rollcage", ROOT)
+    if shutil.which("micromamba"):
+        subprocess.run([sys.executable, ROOT / "scripts/peers.py", "harbor"], check=True)
+    os.environ["XDG_CACHE_HOME"] = str(CACHE)
+    for agent in AGENTS:
+        kit(agent)
 
 
 if __name__ == "__main__":

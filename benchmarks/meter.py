@@ -8,8 +8,16 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 PR_SET_CHILD_SUBREAPER = 36
+
+
+class Finding(NamedTuple):
+    """One figure of a row of the table."""
+
+    label: str
+    value: float
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,10 @@ def measure(
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # or what it does not wait for would go uncounted
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         began = time.perf_counter()
-        process = subprocess.Popen(command, cwd=folder, env={**os.environ, **(env or {})}, stdout=output, stderr=errors)
+        variables = {**os.environ, **(env or {})}
+        process = subprocess.Popen(
+            command, cwd=folder, env=variables, stdin=subprocess.DEVNULL, stdout=output, stderr=errors
+        )
         if meanwhile:
             meanwhile(process.pid)
         _, ending, usage = os.wait4(process.pid, 0)

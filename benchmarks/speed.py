@@ -1,4 +1,4 @@
-"""Rollcage against the floor, Inspect AI and verifiers, on one scripted model. Prints a table in Markdown."""
+"""Rollcage against the floor, its peers and bare agents, on a scripted model. Prints a table in Markdown."""
 
 import argparse
 import os
@@ -16,7 +16,8 @@ from pathlib import Path
 import chart
 import environments
 from contestants import HERE, Workload, inspect, play, rollcage_on_inspect
-from rows import CONTESTANTS, ROWS, Finding, Row
+from meter import Finding
+from rows import CONTESTANTS, ROWS, Row
 
 RACES = ("w1", "w2", "w3", "w4")
 
@@ -47,13 +48,10 @@ def figure(value: float) -> str:
 
 
 def line(title: str, passes: Sequence[Finding]) -> str:
-    label, _, at_least, at_most = passes[0]
     values = sorted(finding.value for finding in passes)
     median = statistics.median(values)
     spread = f"{figure(values[0])} to {figure(values[-1])}" if values[1:] else ""
-    target = f"≥ {at_least:g}" if at_least else f"≤ {at_most:g}" if at_most else ""
-    missed = (at_least and median < at_least) or (at_most and median > at_most)
-    return f"| {title} | {label} | {figure(median)} | {spread} | {target}{': missed' if missed else ''} |"
+    return f"| {title} | {passes[0].label} | {figure(median)} | {spread} |"
 
 
 def report(row: Row, url: str, passes: int) -> dict[str, float]:
@@ -83,16 +81,20 @@ def main() -> None:
     parser.add_argument("--passes", type=int, default=3)
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the CPU of W1 to W4")
     arguments = parser.parse_args()
+    os.environ["XDG_CACHE_HOME"] = str(environments.CACHE)
     names = arguments.rows or list(ROWS)
     if unknown := set(names) - set(ROWS):
         parser.error(f"there is no row named {unknown.pop()}")
-    if "container" in names and not find_docker():
-        print("Skipping W3 in Docker: run under .ci/engines, or set ROLLCAGE_BENCHMARK_IMAGE.", file=sys.stderr)
-        names.remove("container")
+    present = {None: True, "docker": find_docker(), "bubblewrap": bool(shutil.which("bwrap"))}
+    present["Docker and Harbor"] = present["docker"] and environments.HARBOR.exists()
+    for name in list(names):
+        if not present[ROWS[name].needs]:
+            print(f"Skipping {name}, which needs {ROWS[name].needs}: run under .ci/engines.", file=sys.stderr)
+            names.remove(name)
     if "gsm8k" in names and "ROLLCAGE_TEST_DATA" not in os.environ:
         print("Skipping GSM8K: set ROLLCAGE_TEST_DATA to a folder with gsm8k/test.jsonl.", file=sys.stderr)
         names.remove("gsm8k")
-    print(f"{versions()}\n\n| Workload | Measure | Median | Passes | Target |\n|---|---|--:|--:|---|", flush=True)
+    print(f"{versions()}\n\n| Workload | Measure | Median | Passes |\n|---|---|--:|--:|", flush=True)
     with scripted_model() as url:
         for name, contestant in CONTESTANTS.items():  # caches and bytecode, which a first run would pay for
             if name == "Rollcage" or set(names) & {*RACES, "container"}:

@@ -5,6 +5,16 @@ from itertools import count
 
 import rollcage as rc
 
+# Ten seconds of CPU, and 1,000 files of 20 MB in all.
+SETUP = """
+import os, pathlib, time
+os.mkdir("built")
+for number in range(1000):
+    pathlib.Path(f"built/{number}").write_bytes(os.urandom(20_000))
+while time.process_time() < 10:
+    sum(range(100_000))
+"""
+
 
 @rc.tool
 def add(a: int, b: int) -> int:
@@ -41,6 +51,16 @@ class Bash(rc.Task):
         return trace.last_reply == self.prompt and result.exit_code == 0
 
 
+class CostlySetup(Bash):
+    async def setup(self, sandbox: rc.Sandbox) -> None:
+        await sandbox.exec(["python3", "-c", SETUP])
+
+    @rc.reward
+    async def noted(self, trace: rc.Trace, sandbox: rc.Sandbox) -> bool:
+        result = await sandbox.exec(["bash", "-c", "grep -qx two notes && test -s built/999"])
+        return result.exit_code == 0
+
+
 class Heavy(rc.Task):
     @rc.reward
     def laborious(self, trace: rc.Trace) -> bool:
@@ -49,5 +69,5 @@ class Heavy(rc.Task):
 
 @rc.taskset
 def endless(tool: str = "none") -> Iterator[rc.Task]:
-    kind = {"add": Add, "page": Page, "bash": Bash, "heavy": Heavy}.get(tool, Repeat)
+    kind = {"add": Add, "page": Page, "bash": Bash, "costly-setup": CostlySetup, "heavy": Heavy}.get(tool, Repeat)
     return (kind(prompt=str(number)) for number in count())

@@ -33,10 +33,10 @@ def test_the_floor_and_rollcage_score_on_each_workload(benchmarks, tool, calls):
     assert printed.split() == ["True", "True"]
 
 
-def test_a_wrong_tool_result_or_a_missed_target_shows(benchmarks):
+def test_a_wrong_tool_result_or_a_spread_between_passes_shows(benchmarks):
     model, rows, speed = map(importlib.import_module, ("model", "rows", "speed"))
     messages = [{"role": "user", "content": "7"}, {"role": "tool", "content": "1"}]
     assert model.reply({"model": "add-1", "messages": messages})["content"] == "7"
     assert "wrong" in model.reply({"model": "page-1", "messages": messages})["content"]
-    passes = [rows.Finding("lead", value, at_least=20) for value in (25, 18, 19)]
-    assert speed.line("W1", passes) == "| W1 | lead | 19 | 18 to 25 | ≥ 20: missed |"
+    passes = [rows.Finding("lead", value) for value in (25, 18, 19)]
+    assert speed.line("W1", passes) == "| W1 | lead | 19 | 18 to 25 |"

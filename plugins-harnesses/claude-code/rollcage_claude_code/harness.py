@@ -1,6 +1,7 @@
 """Claude Code, behind the adapter `claude-agent-acp`. Variables and the session's options configure it."""
 
 import math
+import shlex
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -41,6 +42,11 @@ _OPTIONS: Json = {
 }
 # The first acts after the turn has ended. The provider runs the second, whatever the sandbox's network policy.
 _NEVER = ("ScheduleWakeup", "WebSearch")
+# The adapter starts a second Claude Code at every prompt, only to ask who is logged in. Nobody is.
+_SCRIPT = """#!/bin/sh
+[ "$1 $2" != "auth status" ] || exec echo '{{"loggedIn": false}}'
+exec {claude} "$@"
+"""
 _RESERVED_SKILL_NAMES = ("anthropic-skills", "synced")
 _SKILL_LIST_CHARACTERS = 10_000_000  # by default it drops descriptions once the list takes 1% of the context
 
@@ -88,8 +94,9 @@ class ClaudeCode(AcpHarness):
             env["SLASH_COMMAND_TOOL_CHAR_BUDGET"] = str(_SKILL_LIST_CHARACTERS)
         if config.context_tokens:
             env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(config.context_tokens)
-        if config.version:
-            env["CLAUDE_CODE_EXECUTABLE"] = await _program(seat.sandbox, seat.kit)
+        program = await self._program(seat.sandbox, seat.kit)
+        if program:
+            env["CLAUDE_CODE_EXECUTABLE"] = await _without_login_checks(program, seat.sandbox, home)
         return Launch(
             [*seat.kit.argv, f"{NpmKit.commands(seat.kit)}/claude-agent-acp"],
             env,
@@ -98,6 +105,16 @@ class ClaudeCode(AcpHarness):
             escape=_escape,
             limit_errors=[{"errorKind": "max_output_tokens"}],
         )
+
+    async def _program(self, sandbox: rc.Sandbox, kit: Packed) -> str | None:
+        """The path of Claude Code in the kit, or None to leave the choice to the adapter."""
+        if not self.config.version:
+            return None if self.config.command else await _native_file(sandbox, kit, "claude-agent-sdk")
+        # This package's own command is a stub until its install script has run.
+        program = await _native_file(sandbox, kit, "claude-code")
+        if not program:
+            raise HarnessError("harness.version names a Claude Code that has no native program for Linux")
+        return program
 
 
 def _reason_to_skip(skill: Skill, disabled_tools: list[str]) -> str | None:
@@ -113,12 +130,18 @@ def _reason_to_skip(skill: Skill, disabled_tools: list[str]) -> str | None:
     return None
 
 
-async def _program(sandbox: rc.Sandbox, kit: Packed) -> str:
-    """The package's own command is a stub until its install script has run, so this is the native file."""
-    found = await sandbox.exec(f"ls {NpmKit.modules(kit)}/@anthropic-ai/claude-code-linux-*/claude", timeout=60)
-    if found.exit_code:
-        raise HarnessError("harness.version names a Claude Code that has no native program for Linux")
-    return found.stdout.splitlines()[0]
+async def _native_file(sandbox: rc.Sandbox, kit: Packed, package: str) -> str | None:
+    """The path of the Linux program that one of Anthropic's packages brings with it, if it brings one."""
+    found = await sandbox.exec(f"ls -d {NpmKit.modules(kit)}/@anthropic-ai/{package}-linux-*/claude", timeout=60)
+    return next((path for path in found.stdout.splitlines() if "-musl/" not in path), None)
+
+
+async def _without_login_checks(program: str, sandbox: rc.Sandbox, home: str) -> str:
+    """The path of a script that starts the program. Where `home` is mounted `noexec`, the program's own."""
+    script = f"{home}/claude"
+    await sandbox.write(script, _SCRIPT.format(claude=shlex.quote(program)), mode=0o755)
+    runnable = await sandbox.exec(f"test -x {shlex.quote(script)}", timeout=60)
+    return program if runnable.exit_code else script
 
 
 def _escape(blocks: list[Json]) -> list[Json]:

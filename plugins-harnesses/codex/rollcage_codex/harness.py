@@ -44,6 +44,11 @@ if command -v tee > /dev/null && mkfifo "$errors"; then
 fi
 exec {codex} "$@"
 """
+# The adapter would outlive Codex by 2 s, for a timer that it sets once its input has closed.
+_EXIT_WITH_CODEX = """data:text/javascript,process.stdin.once("end", () => {
+  const later = setTimeout;
+  globalThis.setTimeout = (...given) => later(...given).unref();
+})"""
 
 
 def _removable(tool: str) -> str:
@@ -102,7 +107,7 @@ class Codex(AcpHarness):
         codex = shlex.join([*seat.kit.argv, f"{commands}/codex"])
         await seat.sandbox.write(f"{home}/codex", _SCRIPT.format(codex=codex), mode=0o755)
         return Launch(
-            [*seat.kit.argv, f"{commands}/codex-acp"],
+            [*seat.kit.argv, "--import", _EXIT_WITH_CODEX, f"{commands}/codex-acp"],
             {
                 "CODEX_HOME": home,
                 "CODEX_PATH": f"{home}/codex",

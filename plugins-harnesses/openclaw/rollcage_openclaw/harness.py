@@ -103,9 +103,12 @@ class OpenClaw(AcpHarness):
         }
         openclaw = [*seat.kit.argv, f"{NpmKit.commands(seat.kit)}/openclaw"]
         daemon = Daemon(seat.sandbox, seat.kit.argv, [*openclaw, "gateway", "run"], home, seat.keep_log)
+        env = await daemon.start(env | self.config.env, self.config.startup_seconds)
+        # With the gateway's state the bridge would spend seconds on checking it. It needs only the port and the token.
+        own_state = [f"OPENCLAW_STATE_DIR={home}/bridge", f"OPENCLAW_CONFIG_PATH={home}/bridge/openclaw.json"]
         return Launch(
-            [*openclaw, "acp", "--no-prefix-cwd"],
-            await daemon.start(env | self.config.env, self.config.startup_seconds),
+            ["env", *own_state, *openclaw, "acp", "--no-prefix-cwd"],
+            env,
             tools_in_session=False,
             system_prompt_in_session=False,
             escape=lambda blocks: [{"type": "text", "text": _HEADING}, *blocks],

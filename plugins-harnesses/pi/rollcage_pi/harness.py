@@ -30,11 +30,12 @@ _SETTINGS = {
 }
 # A prompt such as `/compact` would be taken for a command, so each gets a mark that this extension removes.
 _MARK = "#"
-_UNMARK = """export default (pi) => pi.on("input", ({ text, source }) =>
+# Both extensions are CommonJS, because pi would load a compiler for an ES module at every start.
+_UNMARK = """module.exports = (pi) => pi.on("input", ({ text, source }) =>
   source === "rpc" ? { action: "transform", text: text.slice(1) } : { action: "continue" });
 """
 # A summary made after the answer would be the model's last reply. pi checks again when the next prompt comes.
-_COMPACT_LATER = """export default (pi) => {
+_COMPACT_LATER = """module.exports = (pi) => {
   let answered = false;
   pi.on("agent_end", () => { answered = true; });
   for (const event of ["input", "agent_start"]) pi.on(event, () => { answered = false; });
