@@ -15,8 +15,15 @@ T = TypeVar("T")
 
 def run_interruptibly(work: Coroutine[Any, Any, T], display: Coroutine[Any, Any, None]) -> T:
     """Run `work` in a new event loop, with `display` beside it. Raises `CancelledError` after SIGINT or SIGTERM."""
+    results: list[T] = []
+
+    async def main() -> None:
+        # Python 3.11 takes the `repr` of the main task's result, which for a run reads every episode.
+        results.append(await _supervise(work, display))
+
     with _collecting_seldom():
-        return asyncio.run(_supervise(work, display))
+        asyncio.run(main())
+    return results[0]
 
 
 @contextlib.contextmanager
