@@ -12,6 +12,7 @@ import griffe
 import surface
 from pydantic import BaseModel, TypeAdapter
 
+from rollcage.installation import entries
 from rollcage.records import Episode, Json, dumps
 from rollcage.store.folder import Manifest
 
@@ -115,7 +116,9 @@ def _keys(model: type[BaseModel], prefix: str = "", defaults: BaseModel | None =
 
 def _config() -> Iterator[str]:
     yield "A backend takes the keys of its kind, and its own. A key with no default here is optional."
-    for kind, tables in groupby(surface.tables(), key=lambda table: table[0]):
+    internal = {(entry.kind, entry.name) for entry in entries() if entry.internal}
+    offered = (table for table in surface.tables() if table[:2] not in internal)
+    for kind, tables in groupby(offered, key=lambda table: table[0]):
         backends = {name: _keys(model) for _, name, model in tables}
         first = next(iter(backends.values()))
         common = {key: row for key, row in first.items() if all(keys.get(key) == row for keys in backends.values())}

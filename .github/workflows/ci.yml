@@ -28,10 +28,13 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0 # the tests take each release from its commit
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
+      - run: git config --global --add safe.directory "$PWD" # the container's user does not own the checkout
+      - run: .ci/cpu-torch
       - run: .ci/run ${{ contains(fromJSON('["schedule", "workflow_dispatch"]'), github.event_name) && '--all' || '' }}
 
   core:

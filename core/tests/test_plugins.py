@@ -1,5 +1,6 @@
 """Discovery of strangers' plugins, and the installer's arguments."""
 
+import json
 import subprocess
 import sys
 import tomllib
@@ -117,7 +118,7 @@ def test_the_catalog_matches_the_source():
             f"{e.kind}:{e.name}"
             for k in hooks.HOOKS
             for e in installed().entries(k)
-            if e.distribution == project["name"]
+            if e.distribution == project["name"] and not e.internal
         }
         siblings = {name.removeprefix("rollcage-") for name in project["dependencies"] if name.startswith("rollcage-")}
         found[project["name"].removeprefix("rollcage-")] = (str(path.parent.relative_to(ROOT)), offers, siblings)
@@ -132,22 +133,31 @@ def test_the_catalog_matches_the_source():
         (
             {"url": "https://host/r.git", "vcs_info": {"vcs": "git", "commit_id": "abc", "requested_revision": "main"}},
             [
-                "rollcage[parquet] @ git+https://host/r.git@abc",
+                "rollcage[parquet]==1",
                 "rollcage-benchmarks[reasoning-gym] @ git+https://host/r.git@abc#subdirectory=plugins/benchmarks",
             ],
         ),
         (
             {"url": ROOT.as_uri(), "dir_info": {"editable": True}},
-            ["-e", f"{ROOT}[parquet]", "-e", f"{ROOT}/plugins/benchmarks[reasoning-gym]"],
+            ["rollcage[parquet]==1", "-e", f"{ROOT}/plugins/benchmarks[reasoning-gym]"],
         ),
         (
             {"url": "file:///w/rollcage-1-py3-none-any.whl", "archive_info": {}},
             [
-                "rollcage[parquet] @ file:///w/rollcage-1-py3-none-any.whl",
+                "rollcage[parquet]==1",
                 "rollcage-benchmarks[reasoning-gym] @ file:///w/rollcage_benchmarks-1-py3-none-any.whl",
             ],
         ),
     ],
 )
-def test_every_first_party_name_is_installed_by_its_address(origin, expected):
-    assert requirements(["parquet", "reasoning-gym"], origin) == expected
+def test_every_plugin_is_installed_by_its_address_and_the_core_is_held(origin, expected):
+    assert requirements(["parquet", "reasoning-gym"], origin, "1") == expected
+
+
+def test_an_internal_backend_is_found_and_never_listed(command):
+    assert installed().entry("harness", "audit").load()
+    assert "audit" not in {row["name"] for row in json.loads(command("plugins", "--json").out)["backends"]}
+    for flags in (["-m", "nonesuch/m"], ["-m", "openai/m", "--harness", "nonesuch"]):
+        refusal = command("eval", ROOT / "examples/hexadecimal.py", *flags).err
+        assert "nonesuch" in refusal
+        assert "audit" not in refusal

@@ -4,10 +4,12 @@ import json
 import runpy
 import shutil
 import sys
+import zipfile
 from importlib.util import find_spec
 
 import pytest
 
+from rollcage.builtins.commands.install import BUNDLES
 from rollcage.plugins.catalog import PLUGINS
 
 from .outside import PINS, ROOT, Site, family, repository, run
@@ -72,9 +74,9 @@ def test_it_loads_and_does_its_job(plugin, source, table, wheel, request, tmp_pa
         core = request.getfixturevalue("git")
     else:
         core = {name: wheel(name) for name in family(plugin) | family(runtime)}["rollcage"]
-    if plugin == "trl":  # only pip's settings can name a build of torch that is not gigabytes of CUDA
+    if plugin == "trl":  # an installer would take a build of torch that is gigabytes of CUDA
         site = Site(tmp_path, core, "pip")
-        site("pip", "install", "torch==2.13.0")
+        runpy.run_path(ROOT / "scripts/peers.py")["borrow_torch"](tmp_path / "venv", sys.executable)
     else:
         at_floors = source == "wheels" and plugin != "inspect"  # which needs more than the core's floors
         site = Site(tmp_path, core, constraints=request.getfixturevalue("floors") if at_floors else PINS)
@@ -95,3 +97,28 @@ def test_it_loads_and_does_its_job(plugin, source, table, wheel, request, tmp_pa
     elif plugin in (*RUNTIMES, "local-model"):  # these need an engine or a download, and agents stay in their boxes
         confined = []
     run(*confined, *job, "work", json.dumps(table), cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("bundle", "installer"),
+    [("training", "uv"), *(pytest.param(name, "pip", marks=pytest.mark.slow) for name in BUNDLES)],
+)
+def test_a_bundle_is_installed_and_the_core_is_left_as_it_is(bundle, installer, index, wheel, tmp_path):
+    wanted = set().union(*map(family, BUNDLES[bundle]))
+    core = {name: wheel(name) for name in wanted}["rollcage"]
+    site = Site(tmp_path, core, *(["pip"] if installer == "pip" else []))
+    [record] = tmp_path.glob("venv/lib/*/site-packages/rollcage-*.dist-info/RECORD")
+    written = record.stat().st_mtime_ns
+    # A stranger has published a newer package of the core's name.
+    (strangers := tmp_path / "strangers").mkdir()
+    with zipfile.ZipFile(strangers / "rollcage-99-py3-none-any.whl", "w") as file:
+        file.writestr("rollcage-99.dist-info/METADATA", "Metadata-Version: 2.1\nName: rollcage\nVersion: 99\n")
+        file.writestr("rollcage-99.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        file.writestr("rollcage-99.dist-info/RECORD", "")
+    site.env |= {"UV_FIND_LINKS": strangers.as_uri(), "PIP_FIND_LINKS": strangers.as_uri()}
+
+    site("rollcage", "plugins", "install", bundle, "excel")
+    site("python", "-c", "import python_calamine")
+    backends = json.loads(site("rollcage", "plugins", "--json"))["backends"]
+    assert {row["distribution"] for row in backends if not row["error"]} == wanted - {"rollcage-images"}
+    assert record.stat().st_mtime_ns == written

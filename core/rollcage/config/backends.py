@@ -121,10 +121,9 @@ def _provider(table: Json) -> Provider:
     if not (
         table.get("provider") or installed().has("provider", provider) or catalog.provider_of("provider", provider)
     ):
-        known = (entry.name for entry in installed().entries("provider"))
         raise UsageError(
             f"The model {name} names no provider. Write it as PROVIDER/NAME, or add --base-url. "
-            + nearest(provider, known)
+            + nearest(provider, installed().offered("provider"))
         )
     return build(Provider, provider, table, "model")
 

@@ -9,11 +9,15 @@ from pydantic import BaseModel, ConfigDict
 class Register(Protocol):
     """The function that each hook is handed, to register a name."""
 
-    def __call__(self, name: str, target: str, *, summary: str = "", listing: str | None = None) -> None:
+    def __call__(
+        self, name: str, target: str, *, summary: str = "", listing: str | None = None, internal: bool = False
+    ) -> None:
         """`target` is `module:attribute`, imported only when `name` is chosen. `summary` is one line of help.
 
         For a taskset that stands for many, `listing` is a `module:function` that yields the id and the summary of each,
         for `rollcage tasksets`. It must load none of them.
+
+        An `internal` backend is one that only its own plugin chooses. It is left out of the lists that users see.
         """
 
 

@@ -32,7 +32,7 @@ PLUGINS = {
     "nemo-gym": Plugin("plugins/nemo-gym", ("taskset:nemo-gym", "env:nemo-gym"), ("kits",)),
     "openenv": Plugin("plugins/openenv", ("taskset:openenv", "env:openenv"), ("kits",)),
     "verifiers": Plugin("plugins/verifiers", ("taskset:verifiers", "env:verifiers"), ("kits",)),
-    "audit": Plugin("plugins/audit", ("command:check", "harness:audit", "provider:audit")),
+    "audit": Plugin("plugins/audit", ("command:check",)),
     "replay": Plugin("plugins/replay", ("command:replay", "command:fork", "command:shell")),
     "otel": Plugin("plugins/otel", ("observer:otel",)),
     "gemini": Plugin("plugins/gemini", ("dialect:gemini",)),

@@ -29,6 +29,7 @@ class Entry:
     version: str
     summary: str = ""
     listing: str | None = None
+    internal: bool = False
 
     def load(self) -> Any:
         try:
@@ -55,13 +56,20 @@ class Registry:
         found: list[Entry] = []
 
         def register(
-            kind: str, name: str, target: str, *, summary: str = "", listing: str | None = None, **unknown: object
+            kind: str,
+            name: str,
+            target: str,
+            *,
+            summary: str = "",
+            listing: str | None = None,
+            internal: bool = False,
+            **unknown: object,
         ) -> None:
             for keyword in unknown:
                 raise compatibility.lacking(f"the keyword {keyword} of register")
             if not (isinstance(name, str) and isinstance(target, str)):
                 raise TypeError("register takes a name and a 'module:attribute' string")
-            found.append(Entry(kind, name, target, distribution, version, summary, listing))
+            found.append(Entry(kind, name, target, distribution, version, summary, listing, internal))
 
         for kind, hook in hooks.HOOKS.items():
             getattr(manager.hook, hook)(register=functools.partial(register, kind))
@@ -79,6 +87,10 @@ class Registry:
 
     def entries(self, kind: str) -> list[Entry]:
         return [entry for _, entries in sorted(self._entries[kind].items()) for entry in entries]
+
+    def offered(self, kind: str) -> list[str]:
+        """The names that a user may choose from."""
+        return [entry.name for entry in self.entries(kind) if not entry.internal]
 
     def has(self, kind: str, name: str) -> bool:
         return name in self._entries[kind]
@@ -99,9 +111,9 @@ class Registry:
         if plugin:
             return f"The {kind} {name} is not installed. Install it with: rollcage plugins install {plugin}"
         suspects = "".join(f" It may be in {owner}, which failed to load: {why}" for owner, why in self.broken.items())
-        hint = nearest(name, {*self._entries[kind], *catalog.names_of(kind)})
+        hint = nearest(name, {*self.offered(kind), *catalog.names_of(kind)})
         if not hint.endswith("?"):  # a list to choose from holds only what works now
-            hint = nearest(name, self._entries[kind])
+            hint = nearest(name, self.offered(kind))
         return f"There is no {kind} named {name}. {hint}{suspects}"
 
 

@@ -21,13 +21,9 @@ def rollcage_commands(register: Register) -> None:
 
 @rc.hookimpl
 def rollcage_harnesses(register: Register) -> None:
-    register(
-        "audit",
-        "rollcage_audit.scripted:ScriptedHarness",
-        summary="plays solutions and cheats, only for `rollcage check`",
-    )
+    register("audit", "rollcage_audit.scripted:ScriptedHarness", internal=True)
 
 
 @rc.hookimpl
 def rollcage_providers(register: Register) -> None:
-    register("audit", "rollcage_audit.scripted:ScriptedProvider", summary="no model: only for `rollcage check`")
+    register("audit", "rollcage_audit.scripted:ScriptedProvider", internal=True)

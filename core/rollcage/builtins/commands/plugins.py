@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 import rollcage as rc
-from rollcage.builtins.commands.install import EXTRAS, install_command
+from rollcage.builtins.commands.install import BUNDLES, NAMES, install_command
 from rollcage.contracts import Command
 from rollcage.errors import UsageError
 from rollcage.installation import FIRST_PARTY_PLUGINS, Entry, broken_plugins, entries
@@ -24,7 +24,9 @@ class Plugins(Command):
 
     def configure(self, parser: ArgumentParser) -> None:
         parser.add_argument("action", nargs="?", choices=["list", "install"], default="list")
-        parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join([*FIRST_PARTY_PLUGINS, *EXTRAS]))
+        bundles = [f"{name} (a bundle of {', '.join(members)})" for name, members in BUNDLES.items()]
+        singles = [name for name in NAMES if name not in BUNDLES]
+        parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join([*bundles, *singles]))
         parser.add_argument("--dry-run", action="store_true", help="print the installer's command, and run nothing")
         parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
 
@@ -34,7 +36,7 @@ class Plugins(Command):
 
 def _install(arguments: Namespace) -> int:
     if not arguments.names:
-        raise UsageError(f"Name what to install: {', '.join([*FIRST_PARTY_PLUGINS, *EXTRAS])}.")
+        raise UsageError(f"Name what to install: {', '.join(NAMES)}.")
     words = install_command(arguments.names)
     shown = [re.sub(r"(https?://)[^/@\s]+@", r"\1***@", word) for word in words]
     print(shlex.join(shown), file=sys.stdout if arguments.dry_run and not arguments.json else sys.stderr)
@@ -46,7 +48,7 @@ def _install(arguments: Namespace) -> int:
 
 def _list(*, as_json: bool) -> int:
     with stdout_reserved():
-        backends = [_describe(entry) for entry in entries()]
+        backends = [_describe(entry) for entry in entries() if not entry.internal]
     if as_json:
         print_json({"backends": backends, "broken": broken_plugins()})
         return 0
@@ -66,7 +68,7 @@ def _list(*, as_json: bool) -> int:
 
 def _describe(entry: Entry) -> dict[str, Any]:
     row: dict[str, Any] = {**vars(entry), "capabilities": [], "error": None}
-    del row["listing"]
+    del row["listing"], row["internal"]
     try:
         row["capabilities"] = sorted(getattr(rc.find(entry.kind, entry.name), "capabilities", ()))
     except UsageError as error:
