@@ -1,6 +1,7 @@
 """Fixtures for the real agents. Each runs in a bubblewrap sandbox, which has no network and none of our variables."""
 
 import asyncio
+import inspect
 import json
 import platform
 from contextlib import suppress
@@ -12,6 +13,7 @@ from rollcage.contracts import Skill
 from rollcage.errors import SandboxError, UsageError
 from rollcage.plugins.registry import installed
 from rollcage.records import Message, Reply, Usage
+from rollcage.testing import Fault
 from rollcage.testing.harnesses import TwoTurns
 
 
@@ -110,6 +112,8 @@ def compaction_waits_for_the_next_turn(evaluate, settings):
     def check(*, turns):
         def script(call):
             if "summar" in call.prompt.lower() and not any("THE GIST" in message.text for message in call.messages):
+                return "## Objective\nTHE GIST"  # opencode takes no summary without one of its headings
+            if "<state_snapshot>" in call.prompt:  # Gemini CLI asks twice
                 return "THE GIST"
             if "second job" in call.prompt:
                 return "Done."
@@ -123,6 +127,69 @@ def compaction_waits_for_the_next_turn(evaluate, settings):
         assert episode.error is None
         assert trace.last_reply.split()[0] == ("Done." if turns == 2 else "word")
         assert any("THE GIST" in message.text for message in trace.messages) == (len(trace.turns) > 1) == (turns == 2)
+
+    return check
+
+
+COUNTING = """
+@rc.taskset
+def counting():
+    yield Count(prompt="Count.")
+"""
+
+
+class Count(rc.Task):
+    """A task that rewards a file `log` with two lines."""
+
+    @rc.reward
+    async def counted(self, sandbox: rc.Sandbox) -> bool:
+        return await sandbox.read("log") == "1\n2\n"
+
+
+@pytest.fixture
+def count():
+    return Count(prompt="Count.")
+
+
+@pytest.fixture
+def replays(evaluate, settings, command, tmp_path):
+    """Checks that a run is played again, with its model gone, to the same reward. `shell` makes the model's calls."""
+
+    def check(shell, ending, *, speaks):
+        script = [shell("echo 1 >> log; date"), shell("echo 2 >> log; mktemp -u"), ending]
+        tasks = tmp_path / "tasks.py"
+        tasks.write_text(f"import rollcage as rc\n{inspect.getsource(Count)}\n{COUNTING}")
+        [episode] = evaluate(str(tasks), script, settings, dialect=speaks, output=tmp_path / "run").episodes
+        assert (episode.reward, len(episode.traces[0].branches())) == (1, 1)
+        again = command("replay", "run", "-o", "again", "--json").json
+        assert [again[key] for key in ("mean_reward", "replayed", "divergences", "changed")] == [1, 1, [], []]
+
+    return check
+
+
+@pytest.fixture
+def failures_are_errors(attempt, count):
+    """Checks that nothing is scored when the agent is slow to start, crashes or hangs."""
+
+    def check(shell):
+        work = "printf '1\\n2\\n' > log"  # which would earn the reward
+        errors = [
+            attempt(count, startup_seconds=0.05).episode.error,
+            attempt(count, [shell(f"{work}; kill -9 $PPID; sleep 5"), "Done."]).episode.error,
+            attempt(count, [shell(f"{work}; sleep 25"), "Done."], silence_seconds=10).episode.error,
+        ]
+        assert [error.kind for error in errors] == ["harness"] * 3
+        for error, words in zip(errors, ("was not ready", "exited with code", "said nothing"), strict=True):
+            assert words in error.message
+
+    return check
+
+
+@pytest.fixture
+def retries_are_left_to_rollcage(evaluate, settings, count):
+    def check():
+        run = evaluate([count], Fault(500), settings | {"model.retries": 0})
+        assert ([episode.error.kind for episode in run.episodes], len(run.calls)) == (["provider"], 1)
 
     return check
 
@@ -245,3 +312,10 @@ def only_what_the_agent_skips_is_refused(request, attempt, odd_skills, many_skil
         return run
 
     return check
+
+
+@pytest.fixture
+def picture():
+    """A PNG of one pixel."""
+    pixel = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+    return rc.Image(url=f"data:image/png;base64,{pixel}")

@@ -16,6 +16,7 @@ import pytest
 
 import rollcage as rc
 from rollcage.errors import SandboxError
+from rollcage.testing import calls
 from rollcage.testing.placements import fetch_and_reply, token_tasks
 from rollcage.testing.toolsets import Safe
 from rollcage_mcp.parcel import parcel_of
@@ -23,7 +24,7 @@ from rollcage_mcp.parcel import parcel_of
 PROGRAMS = Path(__file__).parents[1] / "plugins/mcp/tests"
 FOREIGN = [sys.executable, str(PROGRAMS / "foreign.py")]
 
-AGENTS = ["pi", "claude-code", "codex", "openclaw"]
+AGENTS = ["pi", "claude-code", "codex", "openclaw", "gemini-cli", "opencode"]
 HARNESSES = {
     "chat": {},
     "bash": {},
@@ -98,6 +99,14 @@ class Cell:
         return server.stdout.readline().strip()
 
 
+def pack(kits, lacking):
+    try:
+        for kit in filter(None, kits):
+            asyncio.run(kit.pack(platform.machine().replace("arm64", "aarch64")))
+    except SandboxError as error:
+        lacking(str(error))
+
+
 @pytest.mark.parametrize(("harness", "runtime", "placement"), list(cells()))
 def test_the_token_is_fetched(request, evaluate, lacking, harness, runtime, placement):
     [task] = token_tasks(1, sandbox=SPECS.get(placement, rc.SandboxSpec()))
@@ -109,11 +118,7 @@ def test_the_token_is_fetched(request, evaluate, lacking, harness, runtime, plac
     }
     kind = rc.find("harness", harness)
     kits = [kind(kind.Config(**HARNESSES[harness])).kit(), None if placement in KITLESS else parcel_of(Safe).kit]
-    try:
-        for kit in filter(None, kits):
-            asyncio.run(kit.pack(platform.machine().replace("arm64", "aarch64")))
-    except SandboxError as error:
-        lacking(str(error))
+    pack(kits, lacking)
 
     [episode] = evaluate([task], fetch_and_reply, settings).episodes
     assert (episode.error, episode.reward) == (None, 1), episode.traces[0].messages[-2:]
@@ -121,3 +126,25 @@ def test_the_token_is_fetched(request, evaluate, lacking, harness, runtime, plac
     assert episode.traces[0].state.get("safe", {}).get("token") == (
         None if placement in ("command", "url") else task.token
     )
+
+
+class Touch(rc.Task):
+    """A task for an agent that takes no tools."""
+
+    @rc.reward
+    async def made(self, sandbox: rc.Sandbox) -> bool:
+        return await sandbox.read("made.txt") == "42\n"
+
+
+@pytest.mark.slow
+@pytest.mark.harness(name="mini-swe-agent")
+@pytest.mark.parametrize(
+    "runtime", [pytest.param(name, marks=pytest.mark.runtime(name=name)) for name in RUNTIMES if name != "subprocess"]
+)
+def test_mini_swe_agent_uses_its_shell(evaluate, runtime_table, lacking, runtime):
+    settings = {"harness.type": "mini-swe-agent", "runtime": runtime_table(runtime)}
+    kind = rc.find("harness", "mini-swe-agent")
+    pack([kind(kind.Config()).kit()], lacking)
+    commands = ["echo $((6 * 7)) > made.txt", "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"]
+    [episode] = evaluate([Touch(prompt="Go.")], [calls("bash", command=each) for each in commands], settings).episodes
+    assert (episode.error, episode.reward, episode.traces[0].runtime) == (None, 1, runtime)

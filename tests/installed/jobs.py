@@ -81,6 +81,11 @@ def sort(harness="bash", tool="bash", key="command"):
     solved("shell.py", [calls(tool, **{key: SORT}), "Done."], harness=harness)
 
 
+def mini_swe_agent():
+    script = [calls("bash", command=command) for command in (SORT, "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")]
+    solved("shell.py", script, harness="mini-swe-agent")
+
+
 def acp():
     agent = [sys.executable, str(Path("small_agent.py").absolute()), ""]
     solved("hexadecimal.py", "0", {"harness.command": agent}, harness="acp", runtime="subprocess")
@@ -354,7 +359,10 @@ JOBS = {
     "verifiers": verifiers,
     "claude-code": partial(sort, "claude-code", "Bash"),
     "codex": partial(sort, "codex", "exec_command", "cmd"),
+    "gemini-cli": partial(sort, "gemini-cli", "run_shell_command"),
+    "mini-swe-agent": mini_swe_agent,
     "openclaw": partial(sort, "openclaw", "exec"),
+    "opencode": partial(sort, "opencode", "shell"),
     "pi": partial(sort, "pi"),
 }
 

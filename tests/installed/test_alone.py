@@ -18,6 +18,7 @@ CLOUDS = ("e2b", "modal", "prime")
 RUNTIMES = {
     **{name: name for name in ("apptainer", "bubblewrap", "docker", "podman")},
     **dict.fromkeys(("claude-code", "codex", "kits", "openclaw", "pi"), "bubblewrap"),
+    **dict.fromkeys(("gemini-cli", "mini-swe-agent", "opencode"), "bubblewrap"),
     **dict.fromkeys(("compose", "harbor"), "docker"),
 }
 FILES = {

@@ -34,7 +34,7 @@ def add_options(parser: ArgumentParser) -> None:
     one = partial(add, action=_Last)
     one("-m", "--model", help="PROVIDER/NAME, or local; with --base-url the name is sent as typed")
     one("--base-url", metavar="URL", help="any server that speaks one of the dialects")
-    one("--dialect", metavar="NAME", help="chat, responses or anthropic")
+    one("--dialect", metavar="NAME", help="chat, responses, anthropic, or a plugin's, such as gemini")
     one("--api-key-env", metavar="NAME", help="the variable that holds the key")
     one("--harness", metavar="NAME", help="the program that the model runs in (default: chat)")
     one("--runtime", metavar="NAME", help="what makes sandboxes (default: the best that isolates and works here)")

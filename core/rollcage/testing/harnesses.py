@@ -20,11 +20,12 @@ import pytest
 
 import rollcage as rc
 from rollcage.contracts import Agents, Env
+from rollcage.errors import UsageError
 from rollcage.plugins.registry import installed
 from rollcage.records import Episode, Message
 from rollcage.testing.model import Call, Fault, ScriptedModel, Step, calls
 
-__all__ = ["HarnessConformance"]
+__all__ = ["HarnessConformance", "ShellOnlyConformance"]
 
 _KEY = "provider-key-0123456789"
 _SYSTEM = "Answer like a lighthouse keeper."
@@ -60,6 +61,13 @@ class Jobs(rc.Task):
         return trace.last_reply == self.token
 
 
+class JobsWithoutTools(Jobs):
+    """The same task, for an agent that can earn only the reward for the shell command."""
+
+    def tools(self) -> list[Vault]:
+        return []
+
+
 class TwoTurns(Env):
     """An env that sends the task's prompt, and then a second user turn."""
 
@@ -78,6 +86,7 @@ class HarnessConformance:
 
     dialect: ClassVar[str]
     """The one that the agent itself speaks."""
+    _task: ClassVar[type[Jobs]] = Jobs
 
     def shell(self, command: str) -> Message:
         """The model's reply that makes the agent run this command."""
@@ -88,7 +97,7 @@ class HarnessConformance:
         monkeypatch.setenv("PROVIDER_KEY", _KEY)
 
         def play(script: Any, dialect: str, **more: Any) -> tuple[Episode, list[Call]]:
-            task = Jobs(system_prompt=_SYSTEM, prompt=_FIRST, token=secrets.token_hex(8))
+            task = self._task(system_prompt=_SYSTEM, prompt=_FIRST, token=secrets.token_hex(8))
             values = {**settings, "model.retries": 0, **{key.replace("__", "."): value for key, value in more.items()}}
             with ScriptedModel(script, key=_KEY) as model:
                 options: Any = {"base_url": model.url, "dialect": dialect, "api_key_env": "PROVIDER_KEY"}
@@ -109,19 +118,13 @@ class HarnessConformance:
                 return calls(next(t.name for t in call.request.tools if t.name.endswith("fetch_token")), purpose="test")
             return results[-1].partition("token=")[2].partition(";")[0] or f"No token in {results[-1]}"
 
-        other = "anthropic" if self.dialect == "chat" else "chat"
-        dialect = other if translated else self.dialect
+        dialect = self._models_dialect(translated)
         with installed().lending("env", "two-turns", f"{__name__}:TwoTurns"):
             episode, seen = play(script, dialect, env__type="two-turns", sampling__temperature=0.25)
         assert episode.error is None
         assert episode.rewards == {"shell": 1, "tool": 1}, episode.traces[0].messages[-2:]
         assert len(seen) == len(episode.traces[0].turns) == 4, "the agent made calls of its own"
-        assert {call.request.sampling.temperature for call in seen} == {0.25}
-        assert any(_SYSTEM in message.text for message in seen[0].messages)
-        assert any(_FIRST in message.text for message in seen[0].messages if message.role == "user")
-        environment = next(message.text for message in seen[1].messages if message.role == "tool")
-        assert "PATH=" in environment
-        assert _KEY not in environment
+        _check_what_the_model_saw(seen)
 
     def test_a_failed_model_call_is_a_provider_error(self, play: Callable[..., Any]) -> None:
         episode, _ = play(Fault(400, "the scripted refusal"), self.dialect)
@@ -131,3 +134,49 @@ class HarnessConformance:
     def test_an_agent_at_its_limit_is_stopped_and_scored(self, play: Callable[..., Any]) -> None:
         episode, seen = play(lambda call: self.shell("echo 42 > made.txt"), self.dialect, limits__turns=2)
         assert (episode.stop_reason, episode.rewards, len(seen)) == ("turns", {"shell": 1, "tool": 0}, 2)
+
+    def _models_dialect(self, translated: bool) -> str:
+        other = "anthropic" if self.dialect == "chat" else "chat"
+        return other if translated else self.dialect
+
+
+class ShellOnlyConformance(HarnessConformance):
+    """The tests for a harness whose agent takes one user turn and none of a task's tools.
+
+    A subclass may also override `finish`.
+    """
+
+    _task = JobsWithoutTools
+    test_a_shell_task_and_a_tool_task_over_two_user_turns = None  # type: ignore[assignment]
+
+    def finish(self) -> Step:
+        """The model's reply that ends the agent's work."""
+        return "Done."
+
+    @pytest.mark.parametrize("translated", [False, True], ids=["native", "translated"])
+    def test_a_shell_task(self, play: Callable[..., Any], translated: bool) -> None:
+        script = [self.shell("echo $((6 * 7)) > made.txt; env"), self.finish()]
+        episode, seen = play(script, self._models_dialect(translated), sampling__temperature=0.25)
+        assert (episode.error, episode.stop_reason, episode.rewards["shell"]) == (None, "done", 1)
+        assert len(seen) == len(episode.traces[0].turns) == 2, "the agent made calls of its own"
+        _check_what_the_model_saw(seen)
+
+    def test_a_task_with_tools_is_refused(self, play: Callable[..., Any], monkeypatch: pytest.MonkeyPatch) -> None:
+        monkeypatch.setattr(self, "_task", Jobs)
+        with pytest.raises(UsageError, match="it has tools"):
+            play(self.finish(), self.dialect)
+
+    def test_a_second_user_turn_is_an_error(self, play: Callable[..., Any]) -> None:
+        with installed().lending("env", "two-turns", f"{__name__}:TwoTurns"):
+            episode, _ = play(self.finish(), self.dialect, env__type="two-turns")
+        assert (episode.status, episode.error.kind) == ("error", "harness")
+
+
+def _check_what_the_model_saw(seen: list[Call]) -> None:
+    """The run's sampling and the task's prompts arrived, and the first command's `env` did not show the key."""
+    assert {call.request.sampling.temperature for call in seen} == {0.25}
+    assert any(_SYSTEM in message.text for message in seen[0].messages)
+    assert any(_FIRST in message.text for message in seen[0].messages if message.role == "user")
+    environment = next(message.text for message in seen[1].messages if message.role == "tool")
+    assert "PATH=" in environment
+    assert _KEY not in environment

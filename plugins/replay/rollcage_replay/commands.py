@@ -39,7 +39,7 @@ class Fork(hosting.DerivingCommand):
         add("-r", "--rollouts", type=int, default=1, metavar="COUNT", help="rollouts from each turn (default: 1)")
         add("-m", "--model", help="another model: a name at the run's own server, or PROVIDER/NAME")
         add("--base-url", metavar="URL", help="another server")
-        add("--dialect", metavar="NAME", help="chat, responses or anthropic")
+        add("--dialect", metavar="NAME", help="chat, responses, anthropic, or a plugin's, such as gemini")
         add("--api-key-env", metavar="NAME", help="the variable that holds the key")
 
     def run(self, arguments: Namespace) -> int:

@@ -18,7 +18,7 @@ from rollcage_sweep.play import locked, play, show, total_episodes
 
 _FOR_ALL_MODELS = {
     "--base-url": ("URL", "any server that speaks one of the dialects"),
-    "--dialect": ("NAME", "chat, responses or anthropic"),
+    "--dialect": ("NAME", "chat, responses, anthropic, or a plugin's, such as gemini"),
     "--api-key-env": ("NAME", "the variable that holds the key"),
 }
 

@@ -25,7 +25,7 @@ class Doctor(Command):
         add = parser.add_argument
         add("-m", "--model", help="try this model with text, streaming, a tool and an image")
         add("--base-url", metavar="URL", help="the model's server")
-        add("--dialect", metavar="NAME", help="chat, responses or anthropic")
+        add("--dialect", metavar="NAME", help="chat, responses, anthropic, or a plugin's, such as gemini")
         add("--api-key-env", metavar="NAME", help="the variable that holds the model's key")
         add("--runtime", metavar="NAME", help="try this runtime with one sandbox")
         add("--config", type=Path, metavar="FILE", help="a TOML file with their settings, which flags override")
