@@ -47,6 +47,8 @@ class Endpoint:
     """Sent as a bearer token. It dies with the rollout."""
     variables: Mapping[str, str] = field(default_factory=dict, compare=False)
     """For the gateway: the environment variables that lead each dialect's usual clients to it."""
+    was_used: Callable[[], bool] = field(default=lambda: True, compare=False)
+    """For the tools: whether the agent has listed or called them. A bridge that cannot tell says that it has."""
 
 
 class Doors(Protocol):

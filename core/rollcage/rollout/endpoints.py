@@ -99,4 +99,4 @@ class Doors:
             port = await self._sandbox.reach(url.port or 80)
         except OSError as error:
             raise HarnessError(f"cannot listen on the sandbox's loopback: {error}") from None
-        return Endpoint(url._replace(netloc=f"127.0.0.1:{port}").geturl(), endpoint.token)
+        return replace(endpoint, url=url._replace(netloc=f"127.0.0.1:{port}").geturl())

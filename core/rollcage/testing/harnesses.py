@@ -147,7 +147,7 @@ class ShellOnlyConformance(HarnessConformance):
     """
 
     _task = JobsWithoutTools
-    test_a_shell_task_and_a_tool_task_over_two_user_turns = None  # type: ignore[assignment]
+    test_a_shell_task_and_a_tool_task_over_two_user_turns = None
 
     def finish(self) -> Step:
         """The model's reply that ends the agent's work."""

@@ -8,7 +8,7 @@ from importlib import import_module
 from pydantic import Field
 
 from rollcage.contracts import Conversation, Harness, Seat, Settings, in_thread, uninterrupted
-from rollcage.errors import UsageError
+from rollcage.errors import HarnessError, UsageError
 from rollcage_acp.launch import Launch
 from rollcage_acp.logs import keep_files
 from rollcage_acp.wire import Wire
@@ -42,8 +42,8 @@ class AcpHarness(Harness):
     async def launch(self, seat: Seat, home: str) -> Launch:
         """Prepare the sandbox for the agent. `home` is an empty folder there, outside the work folder."""
         gateway = await seat.doors.gateway()
-        env = {**gateway.variables, "OPENAI_MODEL": seat.model, "ANTHROPIC_MODEL": seat.model}
-        return Launch(self.config.command, env)
+        model = dict.fromkeys(("OPENAI_MODEL", "ANTHROPIC_MODEL", "GEMINI_MODEL"), seat.model)
+        return Launch(self.config.command, {**gateway.variables, **model})
 
     @asynccontextmanager
     async def open(self, seat: Seat) -> AsyncIterator[Conversation]:
@@ -67,3 +67,12 @@ class AcpHarness(Harness):
             session = await stack.enter_async_context(Session(Wire(process), launch, preface, config.silence_seconds))
             await session.begin(seat, config.startup_seconds)
             yield session
+        if session.prompted:
+            await _refuse_unseen_tools(seat)
+
+
+async def _refuse_unseen_tools(seat: Seat) -> None:
+    """An agent may drop an MCP server in silence, and its score would pass for one with the task's tools."""
+    tools = await seat.doors.tools()
+    if tools and not tools.was_used():
+        raise HarnessError("the agent never asked for the task's tools. Its own settings may block MCP.", blame="task")

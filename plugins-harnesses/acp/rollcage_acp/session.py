@@ -39,6 +39,7 @@ class Session:
     """One rollout's conversation with an ACP agent."""
 
     def __init__(self, wire: Wire, launch: Launch, preface: str | None, silence: float) -> None:
+        self.prompted = False
         self._wire = wire
         self._launch = launch
         self._preface = [Message(role="user", content=f"{preface}\n\n")] if preface else []
@@ -70,6 +71,7 @@ class Session:
     async def send(self, messages: Sequence[Message]) -> str:
         prompt = self._launch.escape(blocks([*self._preface, *messages], images=self._images))
         self._preface = []
+        self.prompted = True
         self._wire.shown.clear()
         turn = asyncio.create_task(self._prompt(prompt))
         try:

@@ -109,6 +109,12 @@ def test_the_tasks_tools_are_named_in_the_session_and_the_log_has_no_token(play)
     assert kept_logs(episode) == {"standard error": f"{NOISE}[redacted] Bearer [redacted]\n"}
 
 
+def test_an_agent_that_ignores_the_tasks_tools_is_not_scored(play):
+    episode, _ = play(task=Adding(prompt="Hi"))
+    assert (episode.reward, episode.error.kind, episode.error.blame) == (None, "harness", "task")
+    assert "never asked for the task's tools" in episode.error.message
+
+
 def test_an_image_arrives(play):
     _, [call] = play(task=showing(PICTURE))
     assert call.messages[0].content[1].url == PICTURE

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from typing import Any
 
 import uvicorn
@@ -29,9 +29,12 @@ class _EmbeddedServer(uvicorn.Server):
 
 
 @contextlib.asynccontextmanager
-async def serving(rollouts: Mapping[str, Tools], listener: socket.socket) -> AsyncIterator[None]:
+async def serving(
+    rollouts: Mapping[str, Tools], listener: socket.socket, on_use: Callable[[str], None]
+) -> AsyncIterator[None]:
+    """`rollouts` are by token. `on_use` gets the token of each rollout whose tools are listed or called."""
     config = uvicorn.Config(
-        _app(rollouts), log_config=None, access_log=False, ws="none", lifespan="on", timeout_graceful_shutdown=1
+        _app(rollouts, on_use), log_config=None, access_log=False, ws="none", lifespan="on", timeout_graceful_shutdown=1
     )
     server = _EmbeddedServer(config)
     running = asyncio.create_task(server.serve([listener]))
@@ -45,9 +48,16 @@ async def serving(rollouts: Mapping[str, Tools], listener: socket.socket) -> Asy
         await running
 
 
-def _app(rollouts: Mapping[str, Tools]) -> ASGIApp:
+def _token(headers: Mapping[str, str]) -> str:
+    return headers.get("authorization", "").removeprefix("Bearer ")
+
+
+def _app(rollouts: Mapping[str, Tools], on_use: Callable[[str], None]) -> ASGIApp:
     def tools_for(headers: Mapping[str, str]) -> Tools | None:
-        return rollouts.get(headers.get("authorization", "").removeprefix("Bearer "))
+        token = _token(headers)
+        if token in rollouts:
+            on_use(token)
+        return rollouts.get(token)
 
     async def list_tools(context: Any, _: Any) -> types.ListToolsResult:
         specs = tools.specs if (tools := tools_for(context.request.headers)) else []
@@ -73,7 +83,7 @@ def _app(rollouts: Mapping[str, Tools]) -> ASGIApp:
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         app: ASGIApp = server
-        if scope["type"] == "http" and not tools_for(Headers(scope=scope)):
+        if scope["type"] == "http" and _token(Headers(scope=scope)) not in rollouts:
             app = JSONResponse({"error": "This token is wrong, or its rollout has ended."}, 401)
         elif scope["type"] == "http" and scope["method"] != "POST":  # it never has anything to say unasked
             app = JSONResponse({"error": "Only POST is served."}, 405, {"Allow": "POST"})
