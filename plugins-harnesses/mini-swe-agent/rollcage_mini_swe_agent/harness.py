@@ -10,7 +10,7 @@ from rollcage.records import dumps
 from rollcage_acp import AcpHarness, Launch
 from rollcage_kits import PipKit
 
-_ADAPTER = Path(__file__).with_name("adapter.py")
+_ADAPTER = Path(__file__).with_name("guest") / "adapter.py"
 _CONSTRAINTS = Path(__file__).with_name("constraints.txt")
 _ENV = {
     "MSWEA_SILENT_STARTUP": "1",
