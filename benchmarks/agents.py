@@ -8,13 +8,16 @@ import time
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import environments
 from bare import BARE
 from meter import Finding, measure
 
 import rollcage as rc
+from rollcage.contracts import Observer
+from rollcage.events import EpisodeEnded, Event
+from rollcage.plugins.registry import installed
 from rollcage.records import Message
 from rollcage.testing import Call, ScriptedModel, calls
 
@@ -29,26 +32,35 @@ TURN_SECONDS = 2
 
 
 class Note(rc.Task):
-    """A task that is done once the command has run. Its metric is the time of its grading."""
+    """A task that is done once the command has run."""
 
     @rc.reward
     async def noted(self, sandbox: rc.Sandbox) -> bool:
         result = await sandbox.exec(["grep", "-qx", "two", "notes"])
         return result.exit_code == 0
 
-    @rc.metric
-    def graded(self) -> float:
-        return time.time()
+
+class Endings(Observer):
+    """An observer that notes when each episode ends, which frees its slot."""
+
+    times: ClassVar[list[float]] = []
+
+    def observe(self, event: Event) -> None:
+        if isinstance(event, EpisodeEnded):
+            self.times.append(event.time)
 
 
-def play(agent: str, model: ScriptedModel, rollouts: int, **options: Any) -> list[rc.Episode]:
+def play(agent: str, model: ScriptedModel, rollouts: int, settings: dict[str, Any]) -> list[float]:
+    """Returns the times at which the episodes ended."""
     tasks = [Note(prompt=str(number)) for number in range(rollouts)]
-    with tempfile.TemporaryDirectory() as folder:
-        episodes = list(rc.evaluate(tasks, "m", base_url=model.url, harness=agent, output=folder, **options))
+    settings = {"harness.type": agent, "observers.endings": {}, **settings}
+    Endings.times.clear()
+    with tempfile.TemporaryDirectory() as folder, installed().lending("observer", "endings", f"{__name__}:Endings"):
+        episodes = list(rc.evaluate(tasks, "m", base_url=model.url, output=folder, set=settings))
     failed = [episode.error for episode in episodes if episode.reward != 1]
     if failed or len(episodes) != rollouts:
         raise RuntimeError(f"not every rollout of {agent} scored: {failed}")
-    return episodes
+    return sorted(Endings.times)
 
 
 def bare_seconds(agent: str, model: ScriptedModel) -> float:
@@ -64,10 +76,9 @@ def bare_seconds(agent: str, model: ScriptedModel) -> float:
 def against_bare(agent: str, url: str) -> Iterator[Finding]:
     repeats = 2 if agent == "openclaw" else 7
     with ScriptedModel([SHELL_CALLS[agent], "Done."]) as model:
-        episodes = play(agent, model, repeats + 1, runtime="bubblewrap", concurrency=1)
+        endings = play(agent, model, repeats + 1, {"runtime.type": "bubblewrap", "run.concurrency": 1})
         bare = statistics.median(bare_seconds(agent, model) for _ in range(repeats))
-    graded = sorted(episode.metrics["graded"] for episode in episodes)
-    ours = statistics.median(later - earlier for earlier, later in pairwise(graded))
+    ours = statistics.median(later - earlier for earlier, later in pairwise(endings))
     yield Finding("a rollout, wall s", ours)
     yield Finding("the bare program, wall s", bare)
     yield Finding("rollout ÷ bare", ours / bare)
@@ -82,7 +93,7 @@ def look_ahead(url: str) -> Iterator[Finding]:
 
 
 def _seconds_to_first_call(settings: dict[str, int]) -> float:
-    """The median time from the grading of one episode to the first model call of the one that takes its slot."""
+    """The median time from the end of one episode to the first model call of the one that takes its slot."""
     slots = 2
     first_calls = []
 
@@ -92,8 +103,7 @@ def _seconds_to_first_call(settings: dict[str, int]) -> float:
         await asyncio.sleep(TURN_SECONDS)
         return "Done." if call.turn else SHELL_CALLS["claude-code"]
 
-    chosen = {"runtime.image": os.environ["ROLLCAGE_BENCHMARK_IMAGE"], **settings}
+    runtime = {"type": "docker", "image": os.environ["ROLLCAGE_BENCHMARK_IMAGE"]}
     with ScriptedModel(script) as model:
-        episodes = play("claude-code", model, 5 * slots, runtime="docker", concurrency=slots, set=chosen)
-    graded = sorted(episode.metrics["graded"] for episode in episodes)
-    return statistics.median(called - freed for freed, called in zip(graded, first_calls[slots:], strict=False))
+        endings = play("claude-code", model, 5 * slots, {"runtime": runtime, "run.concurrency": slots, **settings})
+    return statistics.median(called - freed for freed, called in zip(endings, first_calls[slots:], strict=False))
