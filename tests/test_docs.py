@@ -206,8 +206,8 @@ def test_each_guide_prints_what_it_shows(page, real, cli, request, runtime_table
                     printed = reader.type(line)
             else:
                 assert language == "text", "code that is never saved would never be run"
-                # A fork is sampled at random, and the script imitates the model only for the tutorial.
-                figures = "fork" not in line and (real or page.stem == "tutorial")
+                # Forks and training sample at random, and the script imitates the model only for the tutorial.
+                figures = not re.search(r"^rollcage fork|^python ", line) and (real or page.stem == "tutorial")
                 assert printed is None or lines_of(text, figures) <= lines_of(printed, figures), printed
 
 
