@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from importlib.util import find_spec
 
 import pytest
 from aiohttp import web
@@ -304,7 +305,9 @@ async def test_a_trainers_sampler_serves_only_its_own_episode(model, config):
     assert "sampler=" in without.error.message
 
 
-def test_a_folder_as_tokenizer_still_gets_the_models_renderer(play, server):
+def test_a_folder_as_tokenizer_still_gets_the_models_renderer(play, server, lacking):
+    if not find_spec("renderers"):
+        lacking("renderers is not installed")
     play(["Done."], {"model.name": "Qwen/Qwen3-8B", "model.chat_template_kwargs": {"enable_thinking": False}})
     prompt = server.model.text(server.calls[0].prompt)
     assert ("# Tools" in prompt, prompt.endswith("assistant\n<think>\n\n</think>\n\n")) == (True, True)
