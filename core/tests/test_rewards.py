@@ -151,3 +151,11 @@ async def test_a_pattern_that_takes_for_ever_is_an_error(monkeypatch):
 async def test_an_answer_that_nothing_could_match_is_refused(name, answer):
     with pytest.raises(UsageError):
         await score(name, answer, "")
+
+
+@pytest.mark.parametrize(("reply", "warned"), [("It is Paris, of course.", True), ("paris", True), ("Lyon", False)])
+def test_a_run_whose_zeros_contains_would_accept_says_so(evaluate, tmp_path, reply, warned):
+    (tmp_path / "quiz.csv").write_text("question,answer\nThe capital of France?,Paris\nWhere is the Louvre?,Paris\n")
+    summary = evaluate(tmp_path / "quiz.csv", reply).summary
+    assert summary.mean_reward == 0
+    assert ("the reward contains accepts" in (summary.warning or "")) == warned

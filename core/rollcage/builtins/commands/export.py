@@ -37,7 +37,7 @@ class Export(Command):
         if arguments.json:
             print_json({"path": str(path), "episodes": run.summary.episodes})
         else:
-            print(safe(f"Wrote {run.summary.episodes:,} episodes to {path}"), file=sys.stderr)
+            print(safe(f"Exported {run.summary.episodes:,} episodes to {path}"), file=sys.stderr)
         return 0
 
 

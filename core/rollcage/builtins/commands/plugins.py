@@ -52,7 +52,7 @@ def _list(*, as_json: bool) -> int:
     if as_json:
         print_json({"backends": backends, "broken": broken_plugins()})
         return 0
-    table = Table("kind", "name", "distribution", "capabilities", "", box=None, pad_edge=False)
+    table = Table("kind", "name", "distribution", "capabilities", "summary", box=None, pad_edge=False)
     for row in backends:
         remark = Text(safe(row["error"]), "red") if row["error"] else Text(safe(row["summary"]), "dim")
         cells = row["kind"], row["name"], row["distribution"], ", ".join(row["capabilities"])

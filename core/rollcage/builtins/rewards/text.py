@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pydantic import field_validator
 
 import rollcage as rc
-from rollcage.builtins.rewards.answer import AnswerReward
+from rollcage.builtins.rewards.answer import AnswerReward, answers
 from rollcage.builtins.rewards.choice import letter_of
 from rollcage.builtins.rewards.phrases import OR, PERHAPS
 from rollcage.builtins.rewards.statements import stated_answers
@@ -14,6 +14,8 @@ from rollcage.contracts import Agents, Settings, in_thread
 from rollcage.errors import RewardError, UsageError
 
 REGEX_SECONDS = 10.0
+
+_NEAR_MISS = "the reply has the answer among other words or in another case, which only the reward contains accepts"
 
 # Scripts from Thai onwards put no space between words, or join particles to them.
 _WORD_CHARACTER = r"[^\W\d_\u0e00-\u1cff\u2e80-\U0003ffff]"
@@ -39,6 +41,13 @@ class Exact(AnswerReward):
         readings = next((_readings(statement) for statement in stated_answers(reply)), [reply])
         matching = [reading for reading in readings if fold(reading) in wanted]
         return bool(matching), (matching or readings)[0]
+
+    def verdict(self, reply: str, task: rc.Task) -> rc.Score:
+        score = super().verdict(reply, task)
+        if score.value or getattr(task, "choices", None) or not all(answers(task) or [""]):
+            return score
+        nearly = Contains(Contains.Config()).verdict(reply, task).value
+        return score.model_copy(update={"cause": _NEAR_MISS}) if nearly else score
 
 
 def _readings(statement: rc.StatedAnswer) -> list[str]:

@@ -17,6 +17,10 @@ from rollcage_train.tokens.vocabulary import Vocabulary
 
 _TOOL_CALL = re.compile(r"<tool_call>((?:(?!<tool_call>).)*?)</tool_call>", re.DOTALL)
 _GIVEN_BY_ROLLCAGE = {"messages", "tools", "add_generation_prompt", "raise_exception", "strftime_now"}
+_NO_TOOLS = (
+    "the model's chat template has no place for tools, and the task or its harness offers some. "
+    "Choose a model that can call tools."
+)
 
 
 class Template(Codec):
@@ -47,7 +51,9 @@ class Template(Codec):
     def _render(self, messages: list[Json], tools: list[Json], notes: list[str]) -> list[int]:
         text = self._text(messages, tools)
         if tools and text == self._text(messages, []):
-            raise ProviderError("its chat template has no place for tools, and this task offers some.", "request")
+            error = ProviderError(_NO_TOOLS, "request")
+            error.blame = "task"
+            raise error
         if self._drops("tool_calls", messages, tools, text):
             raise ProviderError("its chat template has no place for the tool calls in this conversation.", "request")
         self._require_results(messages, tools, text)
