@@ -150,17 +150,19 @@ class BoxLauncher:
 
     async def connect(self, name: str, guest_name: str, python: Sequence[str], stack: AsyncExitStack) -> Link:
         """Start a guest in a box. A box with `reconnect` may have several in turn, each under its own name."""
-        runtime = self._runtime
-        if "reconnect" not in self._can:
-            return await start_guest(name, partial(runtime.spawn, name), python, stack)
+        spawn = self.reconnecting(partial(self._runtime.spawn, name), guest_name, python)
+        return await start_guest(name, spawn, python, stack)
+
+    def reconnecting(self, spawn: Spawn, guest_name: str, python: Sequence[str]) -> Spawn:
+        """A `spawn` for a guest, whose pipe outlasts a dropped stream if the runtime has `reconnect`."""
 
         def attach(argv: Sequence[str]) -> Awaitable[Pipe]:
-            return within(TEARDOWN_SECONDS, runtime.spawn(name, argv))
+            return within(TEARDOWN_SECONDS, spawn(argv))
 
-        async def spawn(guest: Sequence[str]) -> Pipe:
+        async def spawn_behind_relay(guest: Sequence[str]) -> Pipe:
             return ReconnectingPipe(attach, relay_command(python, guest_name), guest, self._lease_seconds)
 
-        return await start_guest(name, spawn, python, stack)
+        return spawn_behind_relay if "reconnect" in self._can else spawn
 
     async def _shared_link(self, name: str, python: Sequence[str]) -> Link:
         """One guest for all boxes, which spares each the start of a Python."""

@@ -184,7 +184,12 @@ class Provisioner:
         mounts = {**mounts, **python.mounts}
         if not is_nested(runtime, spec):
             name, box, link = await self._launcher.launch(spec, mounts, python.argv, stack)
-            return name, box, link, _Services(runtime, partial(runtime.service, name), name, box, python.argv, stack)
+
+            async def ask_runtime(service: str) -> tuple[Box, Spawn]:
+                found, spawn = await runtime.service(name, service)
+                return found, self._launcher.reconnecting(spawn, f"{name}-{service}", python.argv)
+
+            return name, box, link, _Services(runtime, ask_runtime, name, box, python.argv, stack)
         name, services = await launch_nested(runtime, self._launcher, spec, mounts, python.argv, stack)
 
         async def find(service: str) -> tuple[Box, Spawn]:
