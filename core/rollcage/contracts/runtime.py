@@ -55,6 +55,7 @@ class Runtime(Backend, ABC):
     users      spawned processes are root, with the right to become another user
     mounts     the `mounts` of `create`
     remote     boxes are on another machine and may cost money, so it is used only when named
+    one_disk   boxes can fill each other's disk, even if they are `remote` or have a `disk_mb`
     one_guest  boxes are only folders that any of its processes can use, so one guest may serve them all
 
     These say which optional methods the core should call:

@@ -29,7 +29,8 @@ class SandboxHealth:
         self._runtime = runtime
         self._name = name
         self._link = link
-        self._shares_disk = not spec.disk_mb and "remote" not in runtime.capabilities
+        has_own_disk = spec.disk_mb or "remote" in runtime.capabilities
+        self._shares_disk = not has_own_disk or "one_disk" in runtime.capabilities
         self._earlier_reports = link.disk_full_reports
 
     async def ping(self) -> None:
