@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from rollcage.contracts.backend import Backend
 from rollcage.contracts.runtime import Box
+from rollcage.errors import UsageError
+from rollcage.records import Json
 from rollcage.tasks.spec import SandboxSpec
 
 if TYPE_CHECKING:
@@ -28,6 +30,13 @@ class Composer(Backend, ABC):
     @abstractmethod
     def hosts(self, file: Path) -> Sequence[str]:
         """Every name by which the services know each other."""
+
+    def project(self, file: Path) -> Json:
+        """The checked file in Compose's canonical form, for a runtime that starts the services itself.
+
+        A literal `$` is written `$$`. `services` tells whether `main` has an image. Raises `UsageError`.
+        """
+        raise UsageError(f"{type(self).__name__} cannot hand a Compose file to this runtime.")
 
     @abstractmethod
     async def prepare(self, engine: str, file: Path) -> None:

@@ -1,5 +1,6 @@
 """The composer: Compose itself starts the services, and waits for their health checks."""
 
+import copy
 import json
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -42,6 +43,9 @@ class Compose(Composer):
             ]
             names += [name, service.get("hostname", name), *aliases]
         return list(dict.fromkeys(names))
+
+    def project(self, file: Path) -> Json:
+        return copy.deepcopy(project.load(file))
 
     async def prepare(self, engine: str, file: Path) -> None:
         whole = await in_thread(project.load, file)
