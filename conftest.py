@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import os
+import runpy
 import subprocess
 import sys
 import time
@@ -125,8 +126,18 @@ def small_disk(lacking, tmp_path):
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """The Kubernetes cluster that `.ci/cluster` has started. CI has one only while `.ci/kubernetes` runs."""
+    if not os.environ.get("ROLLCAGE_TEST_CLUSTER"):
+        pytest.skip("this needs a Kubernetes cluster. Run: .ci/engines .ci/kubernetes")
+    module = runpy.run_path(Path(__file__).parent / "plugins-runtimes/kubernetes/tests/cluster.py")
+    with module["Cluster"](tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
 @pytest.fixture
-def runtime_table(lacking, monkeypatch):
+def runtime_table(lacking, monkeypatch, request):
     """The `[runtime]` table that works on this machine, by its name in the file that `.ci/engines` writes."""
     path = os.environ.get("ROLLCAGE_TEST_RUNTIMES")
     tables = tomllib.loads(Path(path).read_text()) if path else {}
@@ -134,6 +145,8 @@ def runtime_table(lacking, monkeypatch):
         monkeypatch.setenv(variable, value)
 
     def runtime_table(name):
+        if name == "kubernetes":
+            return dict(request.getfixturevalue("cluster").usual.table)
         if name not in (*tables, "subprocess", "bubblewrap"):  # those two need no image
             lacking(f"ROLLCAGE_TEST_RUNTIMES has no table for {name}")
         table = {"type": name} | tables.get(name, {})

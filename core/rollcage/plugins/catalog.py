@@ -64,6 +64,7 @@ PLUGINS = {
     "bubblewrap": Plugin("plugins-runtimes/bubblewrap", ("runtime:bubblewrap",)),
     "docker": Plugin("plugins-runtimes/docker", ("runtime:docker",), ("images",)),
     "podman": Plugin("plugins-runtimes/podman", ("runtime:podman",), ("docker",)),
+    "kubernetes": Plugin("plugins-runtimes/kubernetes", ("runtime:kubernetes",)),
     "e2b": Plugin("plugins-runtimes/e2b", ("runtime:e2b",), ("images",)),
     "modal": Plugin("plugins-runtimes/modal", ("runtime:modal",), ("images",)),
     "prime": Plugin("plugins-runtimes/prime", ("runtime:prime",), ("images",)),
