@@ -30,7 +30,7 @@ HARNESSES = {
     "command": {"command": "python3 $ROLLCAGE_HOME/agent.py", "files": [PROGRAMS / "agent.py"]},
     **{agent: {} for agent in AGENTS},
 }
-RUNTIMES = ["subprocess", "bubblewrap", "docker", "podman", "apptainer"]
+RUNTIMES = ["subprocess", "bubblewrap", "docker", "podman", "apptainer", "kubernetes"]
 OTHER_ENGINE = {"docker": "podman"}
 # Each gives the table [tools.safe].
 PLACEMENTS = {
@@ -50,12 +50,13 @@ KITLESS = {"inprocess", "command", "url"}
 # Harnesses, runtimes and placements, and why they do not go together.
 IMPOSSIBLE = [
     (AGENTS, ["subprocess"], PLACEMENTS, "an agent's kit must be mounted, and subprocess has no mounts"),
-    (HARNESSES, set(RUNTIMES) - {"docker", "podman"}, ["service"], "only Docker and Podman have Compose"),
+    (HARNESSES, set(RUNTIMES) - {"docker", "podman", "kubernetes"}, ["service"], "it has no Compose"),
 ]
 # The normal tier has each runtime and each placement. The agents' own packages run them on bubblewrap.
 COVERING = {
     ("chat", "subprocess", "inprocess"),
     ("bash", "apptainer", "inprocess"),
+    ("bash", "kubernetes", "inprocess"),
     ("command", "docker", "inprocess"),
     ("pi", "podman", "inprocess"),
     ("command", "podman", "colocated"),

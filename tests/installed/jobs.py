@@ -347,6 +347,7 @@ JOBS = {
     **{job.__name__: job for job in (acp, audit, benchmarks, browser, compose, envs, harbor, hud, judges, kits)},
     **{job.__name__: job for job in (images, inspect, mcp, otel, ray, replay, serve, sweep, train, trl, viewer)},
     **dict.fromkeys(("apptainer", "bubblewrap", "docker", "podman", "e2b", "modal", "prime"), sort),
+    "kubernetes": sort,
     "swebench": swebench,
     "local-model": local_model,
     "nemo-gym": nemo_gym,

@@ -16,7 +16,7 @@ QUICK = {("viewer", "git")}
 CLOUDS = ("e2b", "modal", "prime")
 # The runtime that a job runs on. Another plugin's is installed only once this one has loaded without it.
 RUNTIMES = {
-    **{name: name for name in ("apptainer", "bubblewrap", "docker", "podman")},
+    **{name: name for name in ("apptainer", "bubblewrap", "docker", "kubernetes", "podman")},
     **dict.fromkeys(("claude-code", "codex", "kits", "openclaw", "pi"), "bubblewrap"),
     **dict.fromkeys(("compose", "harbor"), "docker"),
 }

@@ -69,7 +69,8 @@ class Lease:
             if refusal.status == 404:
                 return False
             raise
-        return not (job["status"].get("conditions") or job["metadata"].get("deletionTimestamp"))
+        conditions = {condition["type"] for condition in job["status"].get("conditions", ())}
+        return not (conditions & {"FailureTarget", "Failed"} or job["metadata"].get("deletionTimestamp"))
 
     async def _create(self, now: float) -> None:
         self._name, self._uid, self._began = f"rollcage-lease-{os.urandom(6).hex()}", None, now

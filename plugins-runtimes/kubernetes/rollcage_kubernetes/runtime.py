@@ -30,6 +30,7 @@ REPORT_SECONDS = 4  # in which a kubelet reports a container's end
 AFTERMATH = 90  # seconds after trouble with its stream, in which a lost guest is not held against the agent
 
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
+_NO_NAMESPACE = re.compile(r'namespaces ".*" not found')
 _ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
@@ -224,14 +225,18 @@ class Kubernetes(CloudRuntime):
 
     def classify(self, error: Exception) -> Trouble:
         """What might pass has been waited for already."""
-        if isinstance(error, Refusal) and "exceeded quota" in str(error):
+        if not isinstance(error, Refusal):
+            return "final"
+        if "exceeded quota" in str(error):
             return "limit"
-        return "account" if isinstance(error, Refusal) and error.status == 401 else "final"
+        return "account" if error.status == 401 or _NO_NAMESPACE.match(str(error)) else "final"
 
     def explain(self, error: Exception) -> str:
         words = super().explain(error)
         if isinstance(error, Refusal) and error.status == 401:
             return f"the cluster rejects {self._api.credentials} ({words}). Log in again, or set runtime.context."
+        if _NO_NAMESPACE.match(words):
+            return f"{words}. Create it, or set runtime.namespace."
         if "violates PodSecurity" in words:
             return (
                 f"{words}. A sandbox with no network needs a namespace at the level privileged, where an init "

@@ -91,13 +91,12 @@ class Cluster:
             self.is_reachable = True
 
     def restart_api_server(self):
-        """Returns the seconds until it was ready again."""
-        began, pid = time.monotonic(), (self.folder / "apiserver.pid").read_text()
+        """Kill it, and return once its successor is ready."""
+        pid = (self.folder / "apiserver.pid").read_text()
         os.kill(int(pid), signal.SIGKILL)
         until(lambda: (self.folder / "apiserver.pid").read_text() not in (pid, ""))
         probe = [self.folder / "kubectl", "get", "--raw", "/readyz"]
         until(lambda: not subprocess.run(probe, capture_output=True).returncode)
-        return time.monotonic() - began
 
     def _join_network(self):
         with (self.folder / "network").open() as file:

@@ -1,7 +1,10 @@
 """Finding the cluster and signing in, and what is said when that fails."""
 
 import asyncio
+import base64
+import contextlib
 import json
+import re
 import socket
 import sys
 from pathlib import Path
@@ -66,6 +69,13 @@ async def test_each_missing_right_is_named_and_stops_the_run(cluster, make):
     assert error.fatal
 
 
+async def test_a_namespace_that_does_not_exist_is_named_and_stops_the_run(cluster, space, make):
+    administrator = json.loads((cluster.folder / "kubeconfig").read_text())["users"][0]["user"]
+    error = await refusal(make(kubeconfig=space.kubeconfig(administrator), namespace="absent"))
+    assert 'namespaces "absent" not found. Create it, or set runtime.namespace.' in str(error)
+    assert error.fatal
+
+
 async def test_a_wrong_address_token_or_plugin_is_named_and_stops_the_run(space, make):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -92,6 +102,25 @@ async def test_an_image_that_cannot_be_pulled_or_a_mistyped_template_is_named(ma
     assert "runtime.pull_secrets" in str(image)
     assert "Check runtime.helper_image" in str(helper)
     assert 'unknown field "spec.prioriti"' in str(template)
+
+
+@pytest.mark.slow
+async def test_a_pull_secret_reaches_the_registry(cluster, space, make):
+    logins = set()
+
+    async def ask_for_a_login(reader, writer):
+        with contextlib.closing(writer):
+            logins.update(re.findall(rb"Authorization: Basic (\S+)", await reader.read(1 << 16)))
+            writer.write(b'HTTP/1.1 401 Unauthorized\r\nWWW-Authenticate: Basic realm="x"\r\nConnection: close\r\n\r\n')
+
+    (listener := cluster.socket()).bind(("127.0.0.1", 0))
+    registry = f"localhost:{listener.getsockname()[1]}"
+    login = [f"--docker-server={registry}", "--docker-username=ada", "--docker-password=dummy"]
+    space.kubectl("create", "secret", "docker-registry", "login", *login)
+    async with await asyncio.start_server(ask_for_a_login, sock=listener):
+        error = await refusal(make(image=f"{registry}/private:1", pull_secrets=["login"]))
+    assert "401 Unauthorized" in str(error)
+    assert logins == {base64.b64encode(b"ada:dummy")}
 
 
 @pytest.mark.slow

@@ -77,7 +77,7 @@ async def test_an_outage_that_outlasts_the_link_is_the_infrastructures_even_once
         asked, diagnose = asyncio.Event(), runtime.cause_of_death
         runtime.cause_of_death = lambda name: asked.set() or diagnose(name)
         with cluster.unreachable():
-            command = asyncio.create_task(box.exec("true"))
+            command = asyncio.create_task(box.exec("sleep 600"))
             await asked.wait()
         with pytest.raises(SandboxError, match="out of reach") as raised:
             await command
@@ -94,8 +94,8 @@ SMALL_DISK = {
     "containers": [{"name": "main", "volumeMounts": [{"name": "small", "mountPath": "/workspace"}]}],
     "volumes": [{"name": "small", "emptyDir": {"medium": "Memory", "sizeLimit": "4Mi"}}],
 }
-# Where a kernel kills only the largest process, the pod lives on. Files in memory belong to no process.
-HOARD = "head -c 900000000 /dev/zero > /dev/shm/a; for pid in /proc/[0-9]*; do cat $pid/comm; done"
+# Some kernels kill only the largest process, and the pod lives on. But a file in memory belongs to no process.
+HOARD = "head -c 900000000 /dev/zero > /dev/shm/a"
 
 
 @pytest.mark.slow
@@ -135,8 +135,8 @@ def main_is(state, **status):
     return status | {"containerStatuses": [{"name": "main", "image": "i", "restartCount": 0, "state": state}]}
 
 
-def ended(**exit):
-    return {"terminated": exit}
+def ended(**how):
+    return {"terminated": how}
 
 
 def pull(reason, message):

@@ -37,7 +37,7 @@ async def test_a_pod_with_no_network_reaches_no_server_beside_it_and_an_open_one
             assert "Network is unreachable" in (await closed.exec(connect)).stderr
         for box in (opened, closed):
             assert "kubernetes.io" not in await box.read("/proc/mounts")
-            assert "Read-only" in (await box.exec("touch /.rollcage-tools/busybox")).stderr
+            assert "Read-only" in (await box.exec("touch /.rollcage-tools/file")).stderr
 
 
 @pytest.mark.slow

@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import threading
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +16,7 @@ pytestmark = [pytest.mark.confined, pytest.mark.slow]
 
 TASKS = Path(__file__).parents[3] / "examples/shell.py"
 # It appends, so a command that ran twice would spoil the score.
-SORT = "sleep 5; sort -n numbers.txt >> sorted.txt"
+SORT = "touch begun; sleep 10; sort -n numbers.txt >> sorted.txt"
 
 
 @pytest.fixture
@@ -27,25 +26,23 @@ def space(cluster):
 
 @pytest.fixture
 def running(cli, cluster, space):
-    """A run whose sandboxes all wait for the model, until `run.go` is set."""
+    """A run whose sandboxes all wait for the model, which gives each one `run.replies` replies."""
 
     @contextmanager
-    def running(count, **more):
-        go = threading.Event()
-
+    def running(count, workers=0, **more):
         async def script(call):
-            while not go.is_set():
+            while call.turn >= getattr(run, "replies", 0):
                 await asyncio.sleep(0.1)
             return "Done." if call.turn else calls("bash", command=SORT)
 
         settings = [f"--set=runtime.{key}={value}" for key, value in (space.table | more).items()]
+        settings += [f"--workers={workers}"] if workers else []
         with ScriptedModel(script) as model:
             words = ["eval", TASKS, "-m", "m", "--base-url", model.url, "--harness", "bash", "-o", "run"]
             with cli.start(*words, "-c", count, f"--set=taskset.n={count}", *settings) as run:
                 try:
                     cluster.until(lambda: len(model.calls) == count or run.poll() is not None, 600)
                     assert run.poll() is None, run.communicate()
-                    run.go = go
                     yield run
                 finally:
                     run.kill()
@@ -58,27 +55,30 @@ def kill_the_reaper(run):
     reaper.kill()
 
 
-def test_fifty_sandboxes_outlast_a_restart_of_the_api_server_and_the_loss_of_a_pod(cluster, space, running, cli):
-    with running(50) as run:
+@pytest.mark.parametrize(("count", "workers"), [(50, 0), (4, 2)])
+def test_a_run_outlasts_a_restart_of_the_api_server_and_the_loss_of_a_pod(cluster, space, running, cli, count, workers):
+    with running(count, workers) as run:
         pods = space.names()
-        assert len(pods) == 50
-        assert Counter(request["verb"] for request in space.requests()[0])["watch"] == 1
+        assert len(pods) == count
+        assert Counter(request["verb"] for request in space.requests()[0])["watch"] == max(workers, 1)
+        run.replies = 1
+        cluster.until(lambda: "begun" in space.kubectl("exec", pods[1], "--", "ls", "/workspace"))
         space.kubectl("delete", "pod", pods[0], "--wait=false")
-        run.go.set()
-        cluster.until(lambda: "sleep" in space.kubectl("exec", pods[1], "--", "sh", "-c", "cat /proc/*/comm || true"))
         cluster.restart_api_server()
+        run.replies = 2
         print(*run.communicate(timeout=600))
-        outcomes = Counter(each.error.blame if each.error else each.reward for each in rc.load(cli.folder / "run"))
-        assert outcomes == {1: 49, "infrastructure": 1}
+        outcomes = Counter(each.error.blame if each.error else each.reward for each in rc.Run(cli.folder / "run"))
+        assert outcomes == {1: count - 1, "infrastructure": 1}
         resumed = cli("resume", "run")
     assert resumed.returncode == 0, resumed.err
-    assert [episode.reward for episode in rc.load(cli.folder / "run")] == [1] * 50
+    assert [episode.reward for episode in rc.Run(cli.folder / "run")] == [1] * count
     cluster.until(lambda: not space.names("pods,jobs"))
 
 
-def test_no_pod_of_fifty_is_left_thirty_seconds_after_kill_9(cluster, space, running):
-    with running(50):
-        assert len(space.names()) == 50
+@pytest.mark.parametrize(("count", "workers"), [(50, 0), (4, 2)])
+def test_no_pod_is_left_thirty_seconds_after_kill_9(cluster, space, running, count, workers):
+    with running(count, workers):
+        assert len(space.names()) == count
     cluster.until(lambda: not space.names(), 30)
 
 
@@ -99,6 +99,6 @@ def test_the_lease_is_renewed_and_removes_everything_once_its_host_has_vanished(
         run.send_signal(signal.SIGSTOP)  # like a host with no power, it does not even close its connections
         cluster.until(lambda: not space.names("pods,jobs"))
         run.send_signal(signal.SIGCONT)
-        run.go.set()
+        run.replies = 2
         run.communicate(timeout=300)
-    assert [episode.error.blame for episode in rc.load(cli.folder / "run")] == ["infrastructure"] * 2
+    assert [episode.error.blame for episode in rc.Run(cli.folder / "run")] == ["infrastructure"] * 2
