@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[1]
 WORKLOADS = [
     ("1 command", 1, "localhost/rollcage-python:test"),
     ("20 commands", 20, "localhost/rollcage-python:test"),
-    ("1 command and a kit", 1, "localhost/rollcage-busybox:test"),
+    ("No Python in the image", 1, "localhost/rollcage-busybox:test"),
 ]
 
 
