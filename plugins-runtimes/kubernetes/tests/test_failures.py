@@ -98,19 +98,17 @@ SMALL_DISK = {
 HOARD = "head -c 900000000 /dev/zero > /dev/shm/a"
 
 
-@pytest.mark.slow
+def slow(*case):
+    return pytest.param(*case, marks=pytest.mark.slow)
+
+
 @pytest.mark.parametrize(
     ("command", "settings", "blame", "cause"),
     [
-        ("kill -9 -1", {}, "agent", "died"),
-        (HOARD, {"memory_mb": 48}, "agent", "ran out of memory, at its limit of 48Mi"),
-        ("head -c 50000000 /dev/zero > large; sleep 170", {"disk_mb": 10}, "agent", "more than its disk's limit"),
-        (
-            "cat /dev/zero > large",
-            {"pod": {"spec": SMALL_DISK}},
-            "infrastructure",
-            "disk that sandboxes share was full",
-        ),
+        slow("kill -9 -1", {}, "agent", "died"),
+        slow(HOARD, {"memory_mb": 48}, "agent", "ran out of memory, at its limit of 48Mi"),
+        slow("head -c 50000000 /dev/zero > large; sleep 170", {"disk_mb": 10}, "agent", "more than its disk's limit"),
+        ("cat /dev/zero > large", {"pod": {"spec": SMALL_DISK}}, "infrastructure", "sandboxes share was full"),
     ],
     ids=["killed", "memory", "own-disk", "shared-disk"],
 )

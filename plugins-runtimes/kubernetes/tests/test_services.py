@@ -41,7 +41,6 @@ volumes: {{shared: {{}}}}
 FETCH = "import sys, urllib.request as web; print(web.urlopen(sys.argv[1]).read().decode(), end='')"
 
 
-@pytest.mark.slow
 async def test_services_start_in_order_keep_their_names_and_files_and_end_the_sandbox_if_they_end(
     cluster, make, compose, packed_kits, tmp_path
 ):
