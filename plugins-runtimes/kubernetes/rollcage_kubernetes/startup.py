@@ -13,7 +13,7 @@ from rollcage_kubernetes.pod import Pod
 
 log = logging.getLogger("rollcage.kubernetes")
 
-QUIET_SECONDS = 15  # without news of a pod, after which its events are read. That is done for one pod at a time.
+QUIET_SECONDS = 5  # without news of a pod, after which its events are read. That is done for one pod at a time.
 
 
 class Startup:
@@ -32,7 +32,7 @@ class Startup:
                 async with asyncio.timeout(QUIET_SECONDS):
                     await pod.changed()
             except TimeoutError:
-                self._show(pod, pod.obstacle() or await self._latest_warning(pod))
+                self._show(pod, pod.obstacle() or await self._warning(pod))
         if pod.end:
             raise SandboxError(f"Kubernetes could not start a sandbox: {pod.end.cause}")
 
@@ -41,14 +41,15 @@ class Startup:
             self._shown.add(kind)
             log.warning("Waiting for the pod %s, for up to deadlines.provision: %s", pod.name, reason[:1000])
 
-    async def _latest_warning(self, pod: Pod) -> str | None:
-        """Only events tell of a volume, a network or a runtime class that the node cannot set up."""
+    async def _warning(self, pod: Pod) -> str | None:
+        """Only events tell of a volume or a network that the node cannot set up, and they tell of a pull sooner."""
         if time.monotonic() - self._asked_at < QUIET_SECONDS:
             return None
         self._asked_at = time.monotonic()
         wanted = f"involvedObject.name={pod.name},type=Warning"
-        with contextlib.suppress(RollcageError, TimeoutError, IndexError):  # the right to read them is optional
+        with contextlib.suppress(RollcageError, TimeoutError):  # the right to read them is optional
             async with asyncio.timeout(5):
                 events = await self._api.call("GET", self._api.events, fieldSelector=wanted)
-            return str(events["items"][-1].get("message", ""))
+            failures = [event for event in events["items"] if event.get("reason", "").startswith("Failed")]
+            return max((str(event.get("message", "")) for event in failures), key=len, default=None)
         return None
