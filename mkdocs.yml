@@ -55,6 +55,7 @@ nav:
           - sandboxes.md
           - containers.md
           - apptainer.md
+          - kubernetes.md
           - cloud.md
           - compose.md
           - kits.md
