@@ -316,6 +316,24 @@ def test_rollouts_do_not_meet_in_their_task(evaluate):
     assert [episode.reward for episode in evaluate([Noting(prompt="?")], "", rollouts=3).episodes] == [1, 1, 1]
 
 
+class Drawing(rc.Task):
+    def setup(self):
+        self._draws = getattr(self, "_draws", 0) + 1
+
+    @rc.reward
+    def alone(self):
+        return self._draws == 1
+
+
+class DrawingDeclared(Drawing):
+    _draws: int
+
+
+@pytest.mark.parametrize("kind", [Drawing, DrawingDeclared])
+def test_nor_in_a_private_attribute_that_has_no_default(evaluate, kind):
+    assert [episode.reward for episode in evaluate([kind(prompt="?")], "", rollouts=3).episodes] == [1, 1, 1]
+
+
 @pytest.mark.parametrize(("hang", "complaint"), [(False, "returned 'no'"), (True, "deadlines.scoring")])
 def test_a_broken_stop_condition_is_an_error(evaluate, hang, complaint):
     class Stopping(rc.Task):

@@ -60,9 +60,9 @@ class Task(BaseModel):
 
 def own_copy(task: Task) -> Task:
     """A task is frozen, but its lists, dicts and private attributes are not, and rollouts must not meet in them."""
+    twin = task.model_copy()  # always, since set-up may add a private attribute
     if not task.__pydantic_private__ and _IMMUTABLE.issuperset(map(type, vars(task).values())):
-        return task
-    twin = task.model_copy()
+        return twin
     for values in (vars(twin), twin.__pydantic_private__ or {}):
         values.update({name: _own_containers(value) for name, value in values.items()})
     return twin
