@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 import pytest
+from pydantic import BaseModel, Field
 
 import rollcage as rc
 from rollcage.provision import setups
@@ -117,6 +118,26 @@ class Remembering(Counter):
         self._seen.append("it")
 
 
+class RememberingWithNoDefault(Counter):
+    _seen: str
+
+    async def setup(self, sandbox):
+        await super().setup(sandbox)
+        self._seen = "it"
+
+
+class Notes(BaseModel):
+    seen: list[str] = Field(default_factory=list, repr=False)
+
+
+class RememberingInAField(Counter):
+    notes: Notes = Field(default_factory=Notes)
+
+    async def setup(self, sandbox):
+        await super().setup(sandbox)
+        self.notes.seen.append("it")
+
+
 class WithAClient(Counter):
     _client: Any = object()
 
@@ -142,6 +163,8 @@ class TearingDown(Counter):
     ("kind", "reason"),
     [
         (Remembering, "the task's own attributes"),
+        (RememberingWithNoDefault, "the task's own attributes"),
+        (RememberingInAField, "the task's own attributes"),
         (WithAClient, "_client, which is not plain data"),
         (Publishing, "forwarded a port"),
         (TearingDown, "has a teardown"),
@@ -151,6 +174,29 @@ class TearingDown(Counter):
 def test_so_is_what_set_up_does_on_the_host(play, kind, reason):
     count, notes = play(kind(prompt="a"))
     assert (count, [reason in note for note in notes]) == (3, [True] * 3), notes
+
+
+def test_tasks_that_print_alike_get_a_snapshot_each(evaluate, runtime_table, monkeypatch):
+    """As two jobs with one key do on a server, and the tasks that an env makes in one episode."""
+
+    class Writing(rc.Task):
+        notes: Notes
+
+        async def setup(self, sandbox):
+            await sandbox.write("seen", self.notes.seen[0])
+
+        @rc.reward
+        async def own(self, sandbox):
+            return await sandbox.read("seen") == self.notes.seen[0]
+
+    async def run(self, task, agents):
+        await agents["agent"].run(task)
+        return await agents["agent"].run(task.model_copy(update={"notes": Notes(seen=["b"])}))
+
+    monkeypatch.setattr(rc.find("env", "single"), "run", run)
+    settings = {"runtime": runtime_table("bubblewrap") | {"reuse_setup": True}}
+    [episode] = evaluate([Writing(prompt="?", notes=Notes(seen=["a"]))], "Done.", settings).episodes
+    assert [trace.reward for trace in episode.traces] == [1, 1]
 
 
 def test_a_set_up_that_fails_is_not_kept(play):

@@ -21,7 +21,7 @@ from rollcage.sandbox.guest import MARK
 from rollcage.sandbox.sandbox import Sandbox, forwarded_ports
 from rollcage.tasks.marks import marked, wants
 from rollcage.tasks.spec import SandboxSpec
-from rollcage.tasks.task import Task, own_copy
+from rollcage.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class SetupReuse:
         self._provisioner = provisioner
         self._setup = setup
         self._is_first = not setup.settled.is_set()
-        self._before: tuple[Json, Json, int, Task] | None = None
+        self._before: tuple[Json, Json, int, str] | None = None
 
     @asynccontextmanager
     async def open(self, spec: SandboxSpec, kits: Sequence[Kit]) -> AsyncIterator[SandboxLease]:
@@ -64,7 +64,7 @@ class SetupReuse:
             return
         if self._is_first:
             try:
-                self._before = await _survey(lease), _settings(sandbox), forwarded_ports(sandbox), own_copy(self._task)
+                self._before = await _survey(lease), _settings(sandbox), forwarded_ports(sandbox), _state(self._task)
             except _Obstacle as obstacle:
                 self._give_up(str(obstacle))
         await run_setup()
@@ -86,10 +86,10 @@ class SetupReuse:
         if self._setup.obstacle:
             self._trace.note(_explained(self._setup.obstacle))
 
-    async def _changes(self, lease: SandboxLease, things: Json, settings: Json, ports: int, task: Task) -> Json:
+    async def _changes(self, lease: SandboxLease, things: Json, settings: Json, ports: int, state: str) -> Json:
         """What set-up changed in the sandbox's settings. Raises `_Obstacle` if it did what a copy cannot hold."""
         sandbox = lease.sandbox
-        if (vars(task), task.__pydantic_private__) != (vars(self._task), self._task.__pydantic_private__):
+        if _state(self._task) != state:
             raise _Obstacle("it changed the task's own attributes")
         if forwarded_ports(sandbox) != ports:
             raise _Obstacle("it forwarded a port")
@@ -131,8 +131,7 @@ async def reusing_setup(
         trace.note(_explained(obstacle))
         yield None
     else:
-        content = repr([vars(task), task.__pydantic_private__, vars(spec)])
-        key = type(task), task_key, content, *map(id, kits)
+        key = type(task), task_key, _state(task), repr(vars(spec)), *map(id, kits)
         async with provisioner.setups.using(key) as setup:
             yield SetupReuse(task, trace, provisioner, key, setup)
 
@@ -153,6 +152,11 @@ def _known_obstacle(task: Task, provisioner: Provisioner, spec: SandboxSpec, pla
         if not _is_plain(value):
             return f"it might change the task's {name}, which is not plain data"
     return None
+
+
+def _state(task: Task) -> str:
+    """All that a task holds, at any depth. The dump has what a field's own `repr` leaves out."""
+    return repr([vars(task), task.__pydantic_private__, task.model_dump(warnings=False)])
 
 
 def _is_plain(value: Any) -> bool:
