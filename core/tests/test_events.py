@@ -12,6 +12,7 @@ from rollcage.contracts import Observer, Settings
 from rollcage.errors import UsageError
 from rollcage.plugins.registry import installed
 from rollcage.recording import observers
+from rollcage.records import Message, Request
 from rollcage.testing import Fault, calls
 
 KEY = "sk-0123456789abcdef-secret"
@@ -147,3 +148,20 @@ def test_no_secret_reaches_an_observer(evaluate, seen, monkeypatch):
 def test_a_wrong_observer_table_is_refused(evaluate, seen, settings, complaint):
     with pytest.raises(UsageError, match=complaint):
         evaluate([Sum(prompt="1+2")], ADD, settings)
+
+
+def test_an_observer_gets_each_node_of_a_compact_trace(evaluate, seen, monkeypatch):
+    async def run(self, task, agents):
+        history = []
+        async with agents["agent"].start(task) as rollout:
+            for turn in range(30):
+                history.append(Message(role="user", content=f"user {turn}"))
+                reply = await rollout.turn(Request([Message(role="system", content=f"time {turn}"), *history]))
+                history.append(reply.message)
+        return rollout.trace
+
+    monkeypatch.setattr("rollcage.gateway.graph.COMPACT_FROM", 0)
+    monkeypatch.setattr(rc.find("env", "single"), "run", run)
+    [trace] = evaluate([Sum(prompt="1+2")], lambda call: "3", {"observers.spy": {}}).episodes[0].traces
+    assert not isinstance(trace.nodes, list)
+    assert [node for event in seen for node in getattr(event, "nodes", ())] == list(trace.nodes)

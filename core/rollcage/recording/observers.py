@@ -3,11 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 
 from rollcage.contracts import Observer, Redactor
 from rollcage.errors import describe
-from rollcage.events import Event, decode, encode
+from rollcage.events import Event, TurnBegan, TurnEnded, decode, encode
 from rollcage.threads import Thread
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,8 @@ class ObserverThread:
         if self._sent - self._taken > MAX_BACKLOG:
             self._warn("is too slow, so it misses events", f"it is {MAX_BACKLOG >> 20} MiB behind")
             return
+        if isinstance(event, TurnBegan | TurnEnded):
+            event = replace(event, nodes=list(event.nodes))  # a plain list is encoded node by node, with no `Repeat`
         try:
             line = encode(event)
         except ValueError as error:
