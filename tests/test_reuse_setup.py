@@ -110,6 +110,17 @@ def test_what_a_copy_cannot_hold_is_named_and_set_up_runs_each_time(play, runtim
     assert (count, [reason in note for note in notes]) == (3, [True] * 3), notes
 
 
+@pytest.mark.parametrize("runtime", ["bubblewrap", "docker"])
+def test_a_copy_has_its_proxy_at_the_address_that_set_up_wrote_down(play, runtime):
+    class Configuring(Counter):
+        @rc.reward
+        async def intact(self, sandbox):
+            return (await sandbox.exec('grep -x "${http_proxy:?}" proxy')).exit_code == 0
+
+    command, spec = f'{SETUP}; echo "$http_proxy" > proxy', rc.SandboxSpec(network=["example.com"])
+    assert play(Configuring(prompt="a", command=command, sandbox=spec), runtime=runtime) == (1, [])
+
+
 class Remembering(Counter):
     _seen: list[str] = []
 

@@ -18,7 +18,7 @@ from rollcage.outages import Outage
 from rollcage.provision.compose import is_nested, launch_nested, outer_spec
 from rollcage.provision.health import INQUIRY_SECONDS, SandboxHealth, diagnose
 from rollcage.provision.launcher import BoxLauncher, Spawn, capabilities_of, start_guest, within
-from rollcage.provision.setups import Setups
+from rollcage.provision.setups import Setups, Snapshot
 from rollcage.sandbox import network
 from rollcage.sandbox import sandbox as api
 from rollcage.sandbox.link import Link, NoGuest
@@ -43,6 +43,8 @@ class SandboxLease(NamedTuple):
     kits: Mapping[Kit, Packed]
     health: SandboxHealth
     isolated: bool
+    proxy_port: int = 0
+    """Where `http_proxy` leads, inside the sandbox. 0 if it has no proxy."""
 
     async def end_setup(self) -> None:
         await self.restrict(self.spec.network or "none")
@@ -66,9 +68,9 @@ class Provisioner:
 
     @asynccontextmanager
     async def open(
-        self, spec: SandboxSpec, kits: Sequence[Kit] = (), setup: str | None = None
+        self, spec: SandboxSpec, kits: Sequence[Kit] = (), setup: Snapshot | None = None
     ) -> AsyncIterator[SandboxLease]:
-        """`setup` is a snapshot from `save_setup`, for the sandbox to start from."""
+        """`setup` is a snapshot for the sandbox to start from."""
         stack = AsyncExitStack()
         try:
             yield await self._provision_patiently(spec, kits, setup, stack)
@@ -83,7 +85,7 @@ class Provisioner:
         await self._launcher.close()
 
     async def _provision_patiently(
-        self, spec: SandboxSpec, kits: Sequence[Kit], setup: str | None, stack: AsyncExitStack
+        self, spec: SandboxSpec, kits: Sequence[Kit], setup: Snapshot | None, stack: AsyncExitStack
     ) -> SandboxLease:
         """A failure is the engine's, and is waited out, if it does not answer or has made such a sandbox before."""
         # A snapshot that fails may be gone, which is no outage, so it never counts as a kind that was made before.
@@ -96,7 +98,7 @@ class Provisioner:
             except SandboxError as error:
                 await uninterrupted(stack.aclose())
                 outages += not outage.ongoing
-                if error.fatal or outages > OUTAGES or not await self._is_outage(setup or kind):
+                if error.fatal or outages > OUTAGES or not await self._is_outage(setup.reference if setup else kind):
                     raise
                 outage.begin(str(error))
                 if outage.hopeless:
@@ -123,7 +125,7 @@ class Provisioner:
             self._failed_at[key] = -math.inf
 
     async def _provision(
-        self, spec: SandboxSpec, kits: Sequence[Kit], setup: str | None, stack: AsyncExitStack
+        self, spec: SandboxSpec, kits: Sequence[Kit], setup: Snapshot | None, stack: AsyncExitStack
     ) -> SandboxLease:
         runtime = self.runtime
         await self._once("start", self._launcher.start)
@@ -140,14 +142,15 @@ class Provisioner:
         if spec.compose:
             name, box, link, services = await self._launch_project(made, mounts, stack)
         else:
-            name, box, link = await self._launch_with_any_python(made, mounts, setup, stack)
+            disk = setup.reference if setup else None
+            name, box, link = await self._launch_with_any_python(made, mounts, disk, stack)
         link.diagnose = link.diagnose or partial(diagnose, runtime, name)
         health = SandboxHealth(runtime, name, link, spec)
         sandbox = await _enter(runtime, name, box, link, spec, stack, services)
         await health.check()
-        proxy = Proxy(current)
+        proxy, proxy_port = Proxy(current), 0
         if not (native or constant):
-            await _route_through(proxy, sandbox, [port for each in policies for port in network.loopback_ports(each)])
+            proxy_port = await _route_through(proxy, sandbox, policies, setup.proxy_port if setup else 0)
             direct = ",".join(["localhost", "127.0.0.1", "::1", *box.neighbours])
             sandbox.env |= dict.fromkeys(("no_proxy", "NO_PROXY"), direct)
 
@@ -160,7 +163,7 @@ class Provisioner:
                 await runtime.restrict(name, wanted)
             current = wanted
 
-        return SandboxLease(sandbox, spec, restrict, packed, health, "isolation" in runtime.capabilities)
+        return SandboxLease(sandbox, spec, restrict, packed, health, "isolation" in runtime.capabilities, proxy_port)
 
     async def _once(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Work that rollouts share. It outlasts the one that began it."""
@@ -307,9 +310,16 @@ async def _enter(
     return sandbox
 
 
-async def _route_through(proxy: Proxy, sandbox: api.Sandbox, loopback: Sequence[tuple[str, int]]) -> None:
+async def _route_through(proxy: Proxy, sandbox: api.Sandbox, policies: Sequence[Network], wanted_port: int) -> int:
+    """Returns the proxy's port inside the sandbox, which is `wanted_port` if that is free."""
+    loopback = [address for policy in policies for address in network.loopback_ports(policy)]
     # Clients use no proxy for loopback, so the listed ports of the host appear at the same numbers inside.
     for host, port in dict.fromkeys(loopback):
         with suppress(OSError):  # a port that is taken or privileged can still be reached through the proxy
             await api.listen(sandbox, partial(proxy.serve, destination=(host, port)), port)
-    sandbox.env |= dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{await api.listen(sandbox, proxy.serve)}")
+    try:
+        port = await api.listen(sandbox, proxy.serve, wanted_port)
+    except OSError:  # a provider's snapshot may hold memory too, and so the earlier guest with its port
+        port = await api.listen(sandbox, proxy.serve)
+    sandbox.env |= dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{port}")
+    return port

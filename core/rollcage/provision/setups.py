@@ -22,6 +22,8 @@ class Snapshot:
     """In bytes, or 0 if that is not known."""
     changes: Mapping[str, object]
     """What else set-up did to the sandbox, for the rollout to do again."""
+    proxy_port: int = 0
+    """A copy's proxy takes the same one, since set-up may have written it in a file or a variable."""
 
 
 @dataclass

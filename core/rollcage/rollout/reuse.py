@@ -46,7 +46,7 @@ class SetupReuse:
     async def open(self, spec: SandboxSpec, kits: Sequence[Kit]) -> AsyncIterator[SandboxLease]:
         snapshot, opened = self._setup.snapshot, False
         try:
-            async with self._provisioner.open(spec, kits, snapshot.reference if snapshot else None) as lease:
+            async with self._provisioner.open(spec, kits, snapshot) as lease:
                 opened = True
                 yield lease
         except SandboxError:
@@ -61,6 +61,8 @@ class SetupReuse:
         sandbox = lease.sandbox
         if self._setup.snapshot:
             _apply(self._setup.snapshot, sandbox)
+            if lease.proxy_port != self._setup.snapshot.proxy_port:
+                self._trace.note("its proxy is not at the address that set-up saw (reuse_setup)")
             return
         if self._is_first:
             try:
@@ -80,7 +82,7 @@ class SetupReuse:
             except SandboxError as error:  # a sandbox that has died is noticed in the usual way
                 self._give_up(f"no snapshot could be taken: {error}")
             else:
-                self._setup.snapshot = Snapshot(reference, size, changes)
+                self._setup.snapshot = Snapshot(reference, size, changes, lease.proxy_port)
                 self._setup.settled.set()
                 self.took_snapshot = True
         if self._setup.obstacle:
