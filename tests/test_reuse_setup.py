@@ -121,6 +121,20 @@ def test_a_copy_has_its_proxy_at_the_address_that_set_up_wrote_down(play, runtim
     assert play(Configuring(prompt="a", command=command, sandbox=spec), runtime=runtime) == (1, [])
 
 
+def test_an_empty_work_folder_keeps_the_owner_that_set_up_gave_it(play):
+    class Handing(rc.Task):
+        async def setup(self, sandbox):
+            ran.append(self.prompt)
+            await sandbox.exec("chown 2000 .", user="root")
+            sandbox.user = "2000"
+
+        @rc.reward
+        async def writable(self, sandbox):
+            return (await sandbox.exec("touch made")).exit_code == 0
+
+    assert play(Handing(prompt="a", sandbox=rc.SandboxSpec(user="1000", workdir="/new")), runtime="docker") == (1, [])
+
+
 class Remembering(Counter):
     _seen: list[str] = []
 

@@ -146,7 +146,7 @@ class Provisioner:
             name, box, link = await self._launch_with_any_python(made, mounts, disk, stack)
         link.diagnose = link.diagnose or partial(diagnose, runtime, name)
         health = SandboxHealth(runtime, name, link, spec)
-        sandbox = await _enter(runtime, name, box, link, spec, stack, services)
+        sandbox = await _enter(runtime, name, box, link, spec, stack, services, is_copy=bool(setup))
         await health.check()
         proxy, proxy_port = Proxy(current), 0
         if not (native or constant):
@@ -285,7 +285,15 @@ def _image(spec: SandboxSpec) -> Hashable:
 
 
 async def _enter(
-    runtime: Runtime, name: str, box: Box, link: Link, spec: SandboxSpec, stack: AsyncExitStack, more: _Services | None
+    runtime: Runtime,
+    name: str,
+    box: Box,
+    link: Link,
+    spec: SandboxSpec,
+    stack: AsyncExitStack,
+    more: _Services | None,
+    *,
+    is_copy: bool = False,
 ) -> api.Sandbox:
     workdir, user = posixpath.join(box.workdir, spec.workdir or "").rstrip("/") or "/", spec.user or box.user
     sandbox = api.Sandbox(
@@ -302,8 +310,9 @@ async def _enter(
         transfer=partial(runtime.upload, name) if "upload" in capabilities_of(runtime) and not more else None,
     )
     stack.callback(api.close, sandbox)
+    owner = None if is_copy else user  # in a copy, the work folder has the owner that set-up left it with
     try:
-        with link.open("enter", path=workdir, user=user) as stream:
+        with link.open("enter", path=workdir, user=owner) as stream:
             await stream.outcome()
     except (OSError, ValueError) as error:
         raise SandboxError(f"cannot prepare the work folder: {error}") from None
