@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 import pytest
+from pydantic import BaseModel, Field
 
 import rollcage as rc
 from rollcage.provision import setups
@@ -109,12 +110,57 @@ def test_what_a_copy_cannot_hold_is_named_and_set_up_runs_each_time(play, runtim
     assert (count, [reason in note for note in notes]) == (3, [True] * 3), notes
 
 
+@pytest.mark.parametrize("runtime", ["bubblewrap", "docker"])
+def test_a_copy_has_its_proxy_at_the_address_that_set_up_wrote_down(play, runtime):
+    class Configuring(Counter):
+        @rc.reward
+        async def intact(self, sandbox):
+            return (await sandbox.exec('grep -x "${http_proxy:?}" proxy')).exit_code == 0
+
+    command, spec = f'{SETUP}; echo "$http_proxy" > proxy', rc.SandboxSpec(network=["example.com"])
+    assert play(Configuring(prompt="a", command=command, sandbox=spec), runtime=runtime) == (1, [])
+
+
+def test_an_empty_work_folder_keeps_the_owner_that_set_up_gave_it(play):
+    class Handing(rc.Task):
+        async def setup(self, sandbox):
+            ran.append(self.prompt)
+            await sandbox.exec("chown 2000 .", user="root")
+            sandbox.user = "2000"
+
+        @rc.reward
+        async def writable(self, sandbox):
+            return (await sandbox.exec("touch made")).exit_code == 0
+
+    assert play(Handing(prompt="a", sandbox=rc.SandboxSpec(user="1000", workdir="/new")), runtime="docker") == (1, [])
+
+
 class Remembering(Counter):
     _seen: list[str] = []
 
     async def setup(self, sandbox):
         await super().setup(sandbox)
         self._seen.append("it")
+
+
+class RememberingWithNoDefault(Counter):
+    _seen: str
+
+    async def setup(self, sandbox):
+        await super().setup(sandbox)
+        self._seen = "it"
+
+
+class Notes(BaseModel):
+    seen: list[str] = Field(default_factory=list, repr=False)
+
+
+class RememberingInAField(Counter):
+    notes: Notes = Field(default_factory=Notes)
+
+    async def setup(self, sandbox):
+        await super().setup(sandbox)
+        self.notes.seen.append("it")
 
 
 class WithAClient(Counter):
@@ -142,6 +188,8 @@ class TearingDown(Counter):
     ("kind", "reason"),
     [
         (Remembering, "the task's own attributes"),
+        (RememberingWithNoDefault, "the task's own attributes"),
+        (RememberingInAField, "the task's own attributes"),
         (WithAClient, "_client, which is not plain data"),
         (Publishing, "forwarded a port"),
         (TearingDown, "has a teardown"),
@@ -151,6 +199,29 @@ class TearingDown(Counter):
 def test_so_is_what_set_up_does_on_the_host(play, kind, reason):
     count, notes = play(kind(prompt="a"))
     assert (count, [reason in note for note in notes]) == (3, [True] * 3), notes
+
+
+def test_tasks_that_print_alike_get_a_snapshot_each(evaluate, runtime_table, monkeypatch):
+    """As two jobs with one key do on a server, and the tasks that an env makes in one episode."""
+
+    class Writing(rc.Task):
+        notes: Notes
+
+        async def setup(self, sandbox):
+            await sandbox.write("seen", self.notes.seen[0])
+
+        @rc.reward
+        async def own(self, sandbox):
+            return await sandbox.read("seen") == self.notes.seen[0]
+
+    async def run(self, task, agents):
+        await agents["agent"].run(task)
+        return await agents["agent"].run(task.model_copy(update={"notes": Notes(seen=["b"])}))
+
+    monkeypatch.setattr(rc.find("env", "single"), "run", run)
+    settings = {"runtime": runtime_table("bubblewrap") | {"reuse_setup": True}}
+    [episode] = evaluate([Writing(prompt="?", notes=Notes(seen=["a"]))], "Done.", settings).episodes
+    assert [trace.reward for trace in episode.traces] == [1, 1]
 
 
 def test_a_set_up_that_fails_is_not_kept(play):
