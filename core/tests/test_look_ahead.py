@@ -57,12 +57,13 @@ def play(evaluate, runtime_table):
 @pytest.mark.parametrize(
     ("kind", "runtime", "settings", "most", "slots"),
     [
-        (Job, "bubblewrap", {}, 4, 2),
+        (Job, "bubblewrap", {}, 2, 2),  # its set-up might start a timer
+        (Job, "bubblewrap", {"runtime.reuse_setup": True}, 4, 2),
         (Job, "bubblewrap", {"run.look_ahead": 1}, 3, 2),
         (Job, "bubblewrap", {"run.look_ahead": 0}, 2, 2),
-        (Job, "bubblewrap", {"run.concurrency": 1}, 1, 1),
-        (Job, "subprocess", {}, 2, 2),
-        (WithTeardown, "bubblewrap", {}, 2, 2),
+        (Job, "bubblewrap", {"run.concurrency": 1, "runtime.reuse_setup": True}, 1, 1),
+        (Job, "subprocess", {"run.look_ahead": 2}, 2, 2),
+        (WithTeardown, "bubblewrap", {"run.look_ahead": 2}, 2, 2),
     ],
 )
 def test_only_so_many_are_ready_and_no_more_talk_than_there_are_slots(play, kind, runtime, settings, most, slots):
@@ -72,5 +73,6 @@ def test_only_so_many_are_ready_and_no_more_talk_than_there_are_slots(play, kind
 
 def test_one_that_fails_while_it_waits_loses_no_slot(play):
     prompts = ["a", "b", "broken", "broken", "broken", "c", "d"]
-    run, _, asking = play([Job(id=str(at), prompt=prompt) for at, prompt in enumerate(prompts)], 2)
+    tasks = [Job(id=str(at), prompt=prompt) for at, prompt in enumerate(prompts)]
+    run, _, asking = play(tasks, 2, **{"run.look_ahead": 2})
     assert (sorted(episode.status for episode in run.episodes), asking) == (["error"] * 3 + ["scored"] * 4, 2)

@@ -14,8 +14,8 @@ class Admission(NamedTuple):
     """An episode's wait for its slot."""
 
     granted: asyncio.Future[None]
-    may_pay: bool
-    """Whether a sandbox that costs money may be made meanwhile."""
+    is_chosen: bool
+    """Whether the user has set `run.look_ahead`, and so accepts what it may cost."""
 
     async def wait(self) -> None:
         await asyncio.shield(self.granted)
@@ -23,10 +23,14 @@ class Admission(NamedTuple):
     def allows(self, task: Task, spec: SandboxSpec, runtime: Runtime) -> bool:
         """Whether this rollout can be made ready beside the running ones, and take nothing that they count on."""
         can = runtime.capabilities
-        if "isolation" not in can or spec.gpus or spec.compose or ("remote" in can and not self.may_pay):
+        if "isolation" not in can or spec.gpus or spec.compose or ("remote" in can and not self.is_chosen):
             return False
         stays_inside = type(task).setup is Task.setup or set(wants(type(task), "setup")) == {"sandbox"}
         return stays_inside and not marked(type(task), "teardown")
+
+    def allows_setup(self, task: Task, spec: SandboxSpec) -> bool:
+        """Whether the task's set-up may run meanwhile. One that starts a timer would change the score."""
+        return self.is_chosen or bool(spec.reuse_setup) or type(task).setup is Task.setup
 
 
 admission: ContextVar[Admission | None] = ContextVar("admission", default=None)

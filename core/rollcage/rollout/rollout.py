@@ -114,6 +114,8 @@ class Rollout:
         """The first two steps."""
         recorder.step("provision")
         lease, tools = await self._provision(stack, recorder)
+        if self._admission and not (lease and self._admission.allows_setup(self._task, lease.spec)):
+            await self._admission.wait()
 
         recorder.step("setup")
         scorer = Scorer(self._task, self.trace, self._context.agents, tools, self._deadlines.scoring)

@@ -21,7 +21,7 @@ class LookAhead:
         """By default a run that plays one episode at a time, or shares its slots with others, begins none ahead."""
         usual = 0 if in_batch or settings.concurrency == 1 else min(settings.concurrency, MOST_BY_DEFAULT)
         self.count = usual if settings.look_ahead is None else settings.look_ahead
-        self._may_pay = settings.look_ahead is not None
+        self._is_chosen = settings.look_ahead is not None
         self._slots = slots
         self._episodes = episodes
         self._room = asyncio.Semaphore(self.count)
@@ -50,7 +50,7 @@ class LookAhead:
         granted = self._last = self._episodes.create_task(self._take_slot(self._last))
 
         context = copy_context()
-        context.run(admission.set, Admission(granted, self._may_pay))
+        context.run(admission.set, Admission(granted, self._is_chosen))
         self._episodes.create_task(play(partial(granted.add_done_callback, self._give_back)), context=context)
 
     def _give_back(self, granted: asyncio.Task[None]) -> None:
