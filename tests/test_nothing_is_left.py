@@ -64,7 +64,8 @@ class Started:
     @contextmanager
     def playing(self, count, script, silence=60, background=True, slots=32):
         (self.cli.folder / "tasks.py").write_text(TASKS.format(mark=self.mark, silence=silence, background=background))
-        settings = [f"--set=runtime.{key}={value}" for key, value in self.table.items()] + [f"-c{slots}"]
+        settings = [f"--set=runtime.{key}={value}" for key, value in self.table.items()]
+        settings += [f"-c{slots}", "--set=run.look_ahead=2"]
         with ScriptedModel(script) as model:
             words = ["eval", "tasks.py", "-m", "m", "--base-url", model.url, "--harness", "bash", "-r", count, "--json"]
             with self.cli.start(*words, *settings, env={"TMPDIR": self.scratch}) as self.process:
@@ -134,7 +135,7 @@ def test_kill_9_with_sandboxes_that_wait_for_a_slot(started, name):
 def test_kill_9_with_a_snapshot_of_a_set_up(started, name):
     run = started(name)
     run.table["reuse_setup"] = "true"
-    with run.playing(3, stall, background=False):
+    with run.playing(4, stall, background=False, slots=2):  # two copies wait for a slot
         assert [left for left in run.remains() + run.containers() if str(left).endswith("-setup")]
     until(lambda: not run.remains(), 60)
     assert run.remains() + run.containers() == []
