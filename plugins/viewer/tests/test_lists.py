@@ -95,7 +95,8 @@ def test_episodes_are_grouped_filtered_and_sorted_by_a_field_of_the_task(page, a
 @also_exported
 def test_search_finds_what_was_written_and_marks_it(page, address):
     page.goto(address("a") + "#run?run=a")
-    found = {"stop": 0, "77013": 2, "user": 0, "27 QUESTION": 2, '"27 question"': 0, "assistant": 0, '"question 27"': 2}
+    # The counts alternate, so that each check waits for its own search to be drawn.
+    found = {"stop": 0, "77013": 2, "user": 0, "27 QUESTION": 2, '"27 question"': 0, '"question 27"': 2, "assistant": 0}
     for words, number in found.items():
         search(page, words)
         expect(page.locator("#total")).to_have_text(f"{number} episodes")
