@@ -20,6 +20,8 @@ ROLLCAGE = Path(sys.executable).with_name("rollcage")
 
 @dataclass(frozen=True)
 class Workload:
+    """What a contestant is asked to play: the scripted model, its tool calls, and how many rollouts at once."""
+
     url: str
     tool: str = "none"
     calls: int = 0
@@ -56,8 +58,19 @@ def floor(workload: Workload, rollouts: int, folder: Path) -> tuple[Cost, float]
     return cost, int(cost.output)
 
 
+def eval_flags(workload: Workload) -> list[str]:
+    return ["-m", workload.model, "--base-url", workload.url, "-c", str(workload.concurrency), "-o", "run", "--json"]
+
+
+def measure_eval(command: list[str | Path], folder: Path) -> tuple[Cost, float]:
+    """The cost of a `rollcage eval`, and the sum of its rewards."""
+    cost = measure(command, folder)
+    summary = json.loads(cost.output)
+    return cost, summary["scored"] * summary["mean_reward"]
+
+
 def rollcage_command(workload: Workload, *more: str) -> list[str | Path]:
-    flags = ["-m", workload.model, "--base-url", workload.url, "-c", str(workload.concurrency), "-o", "run", "--json"]
+    flags = eval_flags(workload)
     flags += [f"--set=taskset.tool={workload.tool}", "--set=limits.turns=5000"]
     if workload.tool == "bash":
         runtime = ["docker", f"--set=runtime.image={workload.image}"] if workload.image else ["subprocess"]
@@ -66,9 +79,7 @@ def rollcage_command(workload: Workload, *more: str) -> list[str | Path]:
 
 
 def rollcage(workload: Workload, rollouts: int, folder: Path, *, more: tuple[str, ...] = ()) -> tuple[Cost, float]:
-    cost = measure(rollcage_command(workload, "-n", str(rollouts), *more), folder)
-    summary = json.loads(cost.output)
-    return cost, summary["scored"] * summary["mean_reward"]
+    return measure_eval(rollcage_command(workload, "-n", str(rollouts), *more), folder)
 
 
 def rollcage_on_inspect(workload: Workload, rollouts: int, folder: Path) -> tuple[Cost, float]:

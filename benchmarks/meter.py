@@ -22,6 +22,8 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class Cost:
+    """What one command took, in seconds and bytes, and what it printed."""
+
     cpu: float
     wall: float
     peak_bytes: int

@@ -183,6 +183,8 @@ def size(url: str) -> Iterator[Finding]:
 
 
 class Row(NamedTuple):
+    """One benchmark, whose findings are a group of the table's lines."""
+
     title: str
     measure: Callable[[str], Iterator[Finding]]
     once: bool = False

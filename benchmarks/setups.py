@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from contestants import HERE, ROLLCAGE, Workload, play, slope
+from contestants import HERE, ROLLCAGE, Workload, eval_flags, measure_eval, play, slope
 from environments import HARBOR
 from meter import Cost, Finding, measure
 
@@ -17,10 +17,7 @@ CHECK = "#!/bin/bash\nif grep -qx two notes; then echo 1; else echo 0; fi > /log
 
 
 def _rollcage(taskset: str | Path, workload: Workload, folder: Path, *more: str) -> tuple[Cost, float]:
-    flags = ["-m", workload.model, "--base-url", workload.url, "-c", str(workload.concurrency), "-o", "run", "--json"]
-    cost = measure([ROLLCAGE, "eval", taskset, "--harness=bash", *flags, *more], folder)
-    summary = json.loads(cost.output)
-    return cost, summary["scored"] * summary["mean_reward"]
+    return measure_eval([ROLLCAGE, "eval", taskset, "--harness=bash", *eval_flags(workload), *more], folder)
 
 
 def group(runtime: str, url: str) -> Iterator[Finding]:

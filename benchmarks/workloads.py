@@ -29,22 +29,30 @@ def page(n: int) -> str:
 
 
 class Repeat(rc.Task):
+    """A task whose right reply is its own prompt."""
+
     @rc.reward
     def exact(self, trace: rc.Trace) -> bool:
         return trace.last_reply == self.prompt
 
 
 class Add(Repeat):
+    """The same task, with a tool that gives a short result."""
+
     def tools(self) -> list[Callable[..., int]]:
         return [add]
 
 
 class Page(Repeat):
+    """The same task, with a tool that gives 2 kB."""
+
     def tools(self) -> list[Callable[..., str]]:
         return [page]
 
 
 class Bash(rc.Task):
+    """A task that needs a line written to a file in the sandbox."""
+
     @rc.reward
     async def noted(self, trace: rc.Trace, sandbox: rc.Sandbox) -> bool:
         result = await sandbox.exec(["bash", "-c", "grep -qx two notes"])
@@ -52,6 +60,8 @@ class Bash(rc.Task):
 
 
 class CostlySetup(Bash):
+    """The shell task, after a set-up of ten CPU-seconds."""
+
     async def setup(self, sandbox: rc.Sandbox) -> None:
         await sandbox.exec(["python3", "-c", SETUP])
 
@@ -62,6 +72,8 @@ class CostlySetup(Bash):
 
 
 class Heavy(rc.Task):
+    """A task whose reward spends much CPU in pure Python."""
+
     @rc.reward
     def laborious(self, trace: rc.Trace) -> bool:
         return sum(number * number for number in range(500_000)) > 0 and trace.last_reply == self.prompt
